@@ -1,0 +1,161 @@
+//! Commands that deploy, roll back and delete handlers.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Apply;
+use crate::table::Table;
+use crate::{
+    Deployment, Error, Event, Handler, HandlerId, Kind, Policy, Reply, Result, Source, Start,
+    SubscriptionId, TopicId,
+};
+
+impl Apply<'_> {
+    pub fn deploy(
+        &mut self,
+        name: &str,
+        deployment: Deployment,
+        code: &Bytes,
+        start: &Start,
+    ) -> Result<Reply> {
+        deployment.check()?;
+        let hash = deployment.plugin.hash.clone();
+        let subscription = match self.state.catalog.handlers.named(name) {
+            Some(handler) => self.replace(handler.id, deployment, start)?,
+            None => self.add_handler(name, deployment, start)?,
+        };
+        self.state.catalog.plugins.entry(hash).or_insert_with(|| {
+            let table = Table::new(&mut self.state.ids);
+            table.put(self.tables, (0, 0), code);
+            table
+        });
+        Ok(self.backlog(subscription))
+    }
+
+    fn topics_of(&self, name: &str, deployment: &Deployment) -> Result<Vec<TopicId>> {
+        self.readable_topics(name, deployment.topics().iter().map(|t| t.topic.as_str()))
+    }
+
+    /// A queue's order and limits hold for all its consumers, so a handler cannot bring its own.
+    fn check_fits_queue(&self, queue: &str, deployment: &Deployment) -> Result<SubscriptionId> {
+        let subscription = self.state.catalog.queue(queue)?;
+        if deployment.policy != (Policy { retry: deployment.policy.retry, ..subscription.policy }) {
+            return Err(Error::Conflict(format!(
+                "order, TTL and length limit belong to the queue {queue:?}; alter them there"
+            )));
+        }
+        Ok(subscription.id)
+    }
+
+    fn add_handler(
+        &mut self,
+        name: &str,
+        deployment: Deployment,
+        start: &Start,
+    ) -> Result<SubscriptionId> {
+        let id = HandlerId(self.state.ids.next());
+        let subscription = if let Source::Queue(queue) = &deployment.source {
+            self.check_name_is_free(Kind::Handler, name)?;
+            self.check_fits_queue(queue, &deployment)?
+        } else {
+            self.check_new_subscription(Kind::Handler, name)?;
+            let topics = self.topics_of(name, &deployment)?;
+            let subscription = self.add_subscription(name, deployment.policy, Some(id));
+            self.set_topics(subscription, topics, start);
+            subscription
+        };
+        let name: Arc<str> = name.into();
+        let handler = Handler {
+            id,
+            name: name.clone(),
+            subscription,
+            version: 1,
+            deployed: self.now,
+            deployment,
+            previous: None,
+            paused: false,
+        };
+        self.state.catalog.handlers.insert(id, name, handler);
+        Ok(subscription)
+    }
+
+    fn replace(
+        &mut self,
+        id: HandlerId,
+        deployment: Deployment,
+        start: &Start,
+    ) -> Result<SubscriptionId> {
+        let handler = &self.state.catalog.handlers[id];
+        let (name, subscription) = (&handler.name, handler.subscription);
+        match (&handler.deployment.source, &deployment.source) {
+            (Source::Topics(_), Source::Topics(_)) => {
+                let topics = self.topics_of(name, &deployment)?;
+                self.set_topics(subscription, topics, start);
+                self.state.catalog.subscriptions.edit(subscription).policy = deployment.policy;
+            }
+            (Source::Queue(old), Source::Queue(new)) if old == new => {
+                self.check_fits_queue(new, &deployment)?;
+            }
+            _ => {
+                return Err(Error::Conflict(format!(
+                    "a redeploy cannot move {name:?} onto or off a queue; delete the handler first"
+                )));
+            }
+        }
+        let handler = self.state.catalog.handlers.edit(id);
+        handler.previous = Some(std::mem::replace(&mut handler.deployment, deployment));
+        handler.version += 1;
+        handler.deployed = self.now;
+        self.hurry_retries(subscription);
+        self.retire_code(subscription, id);
+        Ok(subscription)
+    }
+
+    /// New code is most likely a fix, so what failed under the old code need not wait.
+    fn hurry_retries(&mut self, id: SubscriptionId) {
+        let subscription = &self.state.catalog.subscriptions[id];
+        let partitions = self.state.catalog.partitions_of(subscription);
+        for partition in partitions.into_iter().chain([subscription.dead]) {
+            if let Some(progress) = self.state.partition_mut(partition).progress.get_mut(&id) {
+                progress.waiting.hurry(self.now);
+            }
+        }
+    }
+
+    pub fn rollback(&mut self, name: &str) -> Result<Reply> {
+        let handler = self.state.catalog.handler(name)?;
+        let mut previous = handler.previous.clone().ok_or_else(|| {
+            Error::Conflict(format!("{name:?} has no earlier version to roll back to"))
+        })?;
+        // Only a deploy starts or stops reading a topic: progress is too valuable to lose by undo.
+        previous.source = handler.deployment.source.clone();
+        if let Source::Queue(_) = previous.source {
+            let queue = self.state.catalog.subscriptions[handler.subscription].policy;
+            previous.policy = Policy { retry: previous.policy.retry, ..queue };
+        }
+        let subscription = self.replace(handler.id, previous, &Start::Earliest)?;
+        Ok(self.backlog(subscription))
+    }
+
+    pub fn delete_handler(&mut self, name: &str) -> Result<Reply> {
+        let &Handler { id, subscription, .. } = self.state.catalog.handler(name)?;
+        if self.state.catalog.subscriptions[subscription].owner == Some(id) {
+            self.remove_subscription(subscription)?;
+        }
+        self.state.catalog.handlers.remove(name);
+        self.retire_code(subscription, id);
+        Ok(Reply::Done)
+    }
+
+    fn retire_code(&mut self, subscription: SubscriptionId, handler: HandlerId) {
+        self.emit(Event::CodeRetired(subscription, handler));
+        let catalog = &mut self.state.catalog;
+        let kept = catalog.handlers.iter().flat_map(|h| h.previous.iter().chain([&h.deployment]));
+        let kept: BTreeSet<_> = kept.map(|deployment| &deployment.plugin.hash).collect();
+        for (_, code) in catalog.plugins.extract_if(.., |hash, _| !kept.contains(hash)) {
+            code.discard(self.tables);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Applies journaled commands to the state. It is deterministic, reads only what was journaled,
+//! and a command that is refused changes nothing that a user can see.
+
+mod dead_letters;
+mod handlers;
+mod settle;
+mod subscriptions;
+mod topics;
+
+use crate::{Command, Effects, Event, Reply, Result, State, Tables, Timestamp};
+
+struct Apply<'a> {
+    state: &'a mut State,
+    tables: &'a mut dyn Tables,
+    effects: &'a mut Effects,
+    now: Timestamp,
+}
+
+impl State {
+    pub fn apply(
+        &mut self,
+        tables: &mut dyn Tables,
+        index: u64,
+        now: Timestamp,
+        command: Command,
+        effects: &mut Effects,
+    ) -> Result<Reply> {
+        self.applied = index;
+        self.now = now;
+        Apply { state: self, tables, effects, now }.command(command)
+    }
+}
+
+impl Apply<'_> {
+    fn command(&mut self, command: Command) -> Result<Reply> {
+        let reply = match command {
+            Command::Append { partition, batch } => return self.publish(partition, batch),
+            Command::Trim { partition, start } => return self.trim(partition, start),
+            Command::Assign { subscription, owners } => return self.assign(subscription, owners),
+            Command::Settle { subscription, partition, epoch, sequence, outcomes } => {
+                return self.settle(subscription, partition, (epoch, sequence), outcomes);
+            }
+            Command::Redrive { name, offsets } => return self.redrive(&name, offsets),
+            Command::PurgeDead { name, offsets } => return self.purge_dead(&name, offsets),
+
+            Command::CreateTopic { name, partitions, settings } => {
+                self.create_topic(&name, partitions, settings)
+            }
+            Command::AlterTopic { name, partitions, settings } => {
+                self.alter_topic(&name, partitions, settings)
+            }
+            Command::DeleteTopic { name } => self.delete_topic(&name),
+            Command::CreateQueue { name, topics, policy, start } => {
+                self.create_queue(&name, &topics, policy, &start)
+            }
+            Command::AlterSubscription { name, policy } => self.alter_subscription(&name, policy),
+            Command::DeleteQueue { name } => self.delete_queue(&name),
+            Command::Deploy { name, deployment, code, start } => {
+                self.deploy(&name, *deployment, &code, &start)
+            }
+            Command::Rollback { name } => self.rollback(&name),
+            Command::DeleteHandler { name } => self.delete_handler(&name),
+            Command::Pause { name, paused } => self.pause(&name, paused),
+            Command::Replay { name, start } => self.replay(&name, &start),
+        }?;
+        self.emit(Event::CatalogChanged);
+        Ok(reply)
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.effects.events.push(event);
+    }
+}

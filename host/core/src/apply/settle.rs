@@ -1,0 +1,53 @@
+//! Commands that record verdicts, and the epochs that decide whose verdicts count.
+
+use super::Apply;
+use crate::{Error, Event, Outcome, PartitionId, Reply, Result, SubscriptionId};
+
+const EPOCH_OVER: Error = Error::Stale("the partition was reassigned, replayed or deleted");
+
+impl Apply<'_> {
+    pub fn assign(
+        &mut self,
+        subscription: SubscriptionId,
+        owners: Vec<(PartitionId, String)>,
+    ) -> Result<Reply> {
+        for (id, owner) in owners {
+            let partition = self.state.partitions.get_mut(&id);
+            if let Some(progress) = partition.and_then(|p| p.progress.get_mut(&subscription)) {
+                progress.owner = Some(owner);
+                progress.new_epoch(&mut self.state.ids);
+                self.emit(Event::EpochEnded(subscription, id));
+            }
+        }
+        Ok(Reply::Done)
+    }
+
+    pub fn settle(
+        &mut self,
+        subscription: SubscriptionId,
+        id: PartitionId,
+        (epoch, sequence): (u64, u64),
+        outcomes: Vec<Outcome>,
+    ) -> Result<Reply> {
+        let partition = self.state.partitions.get_mut(&id);
+        let progress = partition.and_then(|p| p.progress.get_mut(&subscription));
+        let progress = progress.filter(|progress| progress.epoch == epoch).ok_or(EPOCH_OVER)?;
+        if sequence != progress.sequence {
+            if sequence > progress.sequence {
+                // One went missing, and those after it must not overtake its messages.
+                progress.new_epoch(&mut self.state.ids);
+                self.emit(Event::EpochEnded(subscription, id));
+            }
+            return Err(Error::Stale("these verdicts are out of sequence"));
+        }
+        progress.sequence += 1;
+
+        let mut letters = Vec::new();
+        for outcome in outcomes {
+            letters.extend(progress.settle(self.tables, outcome, self.now)?);
+        }
+        self.emit(Event::Settled(subscription, id));
+        self.bury(subscription, letters)?;
+        Ok(Reply::Done)
+    }
+}

@@ -1,0 +1,236 @@
+//! Commands on subscriptions, whether they are queues or belong to a handler.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::Apply;
+use crate::error::require;
+use crate::progress::{Progress, Totals};
+use crate::{
+    Error, Event, HandlerId, Kind, Offset, Partition, PartitionId, Policy, Reply, Result, Role,
+    Start, Subscription, SubscriptionId, TopicId, TopicSettings, name,
+};
+
+impl Start {
+    fn offset_in(&self, id: PartitionId, partition: &Partition) -> Offset {
+        let wanted = match self {
+            Start::Earliest => 0,
+            Start::Latest => partition.end,
+            Start::At(offsets) => offsets.get(&id).copied().unwrap_or(0),
+        };
+        wanted.clamp(partition.start, partition.end)
+    }
+}
+
+impl Apply<'_> {
+    pub fn create_queue(
+        &mut self,
+        name: &str,
+        topics: &[String],
+        policy: Policy,
+        start: &Start,
+    ) -> Result<Reply> {
+        policy.check()?;
+        self.check_new_subscription(Kind::Queue, name)?;
+        let topics = self.readable_topics(name, topics.iter().map(String::as_str))?;
+        if topics.is_empty() && self.state.catalog.topics.named(name).is_some() {
+            return Err(Error::Conflict(format!(
+                "a topic named {name:?} already exists; to read it, name it as the queue's topic"
+            )));
+        }
+        let id = self.add_subscription(name, policy, None);
+        if topics.is_empty() {
+            let own = self.add_topic(name, 1, Role::Queue, TopicSettings::default());
+            self.set_topics(id, vec![own], start);
+            self.state.catalog.topics.edit(own).role = Role::Queue;
+        } else {
+            self.set_topics(id, topics, start);
+        }
+        Ok(self.backlog(id))
+    }
+
+    pub fn check_name_is_free(&self, kind: Kind, name: &str) -> Result<()> {
+        name::check(kind, name)?;
+        let catalog = &self.state.catalog;
+        let handler = catalog.handlers.named(name).map(|_| Kind::Handler);
+        let taken = handler.or(catalog.subscriptions.named(name).map(|_| Kind::Queue));
+        taken.map_or(Ok(()), |kind| Err(Error::Exists(kind, name.into())))
+    }
+
+    pub fn check_new_subscription(&self, kind: Kind, name: &str) -> Result<()> {
+        self.check_name_is_free(kind, name)?;
+        let dead = name::dead_topic(name);
+        if self.state.catalog.topics.named(&dead).is_some_and(|t| t.role != Role::DeadLetters) {
+            return Err(Error::Conflict(format!(
+                "the dead letters of {name:?} would go to {dead:?}, a topic that is in use"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn readable_topics<'a>(
+        &self,
+        subscription: &str,
+        names: impl Iterator<Item = &'a str>,
+    ) -> Result<Vec<TopicId>> {
+        let dead = name::dead_topic(subscription);
+        let resolve = |name: &str| {
+            require!(name != dead, "{subscription:?} cannot read its own dead letters");
+            Ok(self.state.catalog.topic(name)?.id)
+        };
+        names.unique().map(resolve).collect()
+    }
+
+    /// Adds a subscription with no topics yet. It adopts dead letters left under its name.
+    pub fn add_subscription(
+        &mut self,
+        name: &str,
+        policy: Policy,
+        owner: Option<HandlerId>,
+    ) -> SubscriptionId {
+        let dead_name = name::dead_topic(name);
+        let left = self.state.catalog.topics.named(&dead_name).map(|topic| topic.id);
+        let topic = left.unwrap_or_else(|| {
+            let settings = TopicSettings { retention: None, ..TopicSettings::default() };
+            self.add_topic(&dead_name, 1, Role::DeadLetters, settings)
+        });
+        let dead = PartitionId { topic, index: 0 };
+
+        let id = SubscriptionId(self.state.ids.next());
+        let redrives = Progress::for_redrives(&mut self.state.ids);
+        self.state.partition_mut(dead).progress.insert(id, redrives);
+        let name: Arc<str> = name.into();
+        let subscription = Subscription {
+            id,
+            name: name.clone(),
+            topics: Vec::new(),
+            dead,
+            policy,
+            owner,
+            paused: false,
+            retired: Totals::default(),
+        };
+        self.state.catalog.subscriptions.insert(id, name, subscription);
+        id
+    }
+
+    /// Starts on the topics that are new to the subscription, and forgets those that it leaves.
+    pub fn set_topics(&mut self, id: SubscriptionId, topics: Vec<TopicId>, start: &Start) {
+        let subscription = self.state.catalog.subscriptions.edit(id);
+        let before = std::mem::replace(&mut subscription.topics, topics.clone());
+        for &topic in before.iter().filter(|topic| !topics.contains(topic)) {
+            for partition in self.state.catalog.topics[topic].partition_ids() {
+                self.stop_reading(id, partition);
+            }
+        }
+        for &topic in topics.iter().filter(|topic| !before.contains(topic)) {
+            let topic = self.state.catalog.topics.edit(topic);
+            if topic.role == Role::Queue {
+                topic.role = Role::Ordinary;
+            }
+            for partition in topic.partition_ids() {
+                self.start_reading(id, partition, start, None);
+            }
+        }
+    }
+
+    fn start_reading(
+        &mut self,
+        id: SubscriptionId,
+        partition: PartitionId,
+        start: &Start,
+        owner: Option<String>,
+    ) {
+        let offset = start.offset_in(partition, &self.state.partitions[&partition]);
+        let mut progress = Progress::starting_at(offset, &mut self.state.ids);
+        progress.owner = owner;
+        self.state.partition_mut(partition).progress.insert(id, progress);
+    }
+
+    /// Returns the stream that owned the partition.
+    fn stop_reading(&mut self, id: SubscriptionId, partition: PartitionId) -> Option<String> {
+        let mut progress = self.state.partition_mut(partition).progress.remove(&id)?;
+        let owner = progress.owner.take();
+        self.state.catalog.subscriptions.edit(id).retired += progress.totals;
+        progress.discard(self.tables);
+        self.emit(Event::EpochEnded(id, partition));
+        owner
+    }
+
+    /// How many messages the subscription has yet to settle.
+    pub fn backlog(&self, id: SubscriptionId) -> Reply {
+        let subscription = &self.state.catalog.subscriptions[id];
+        let partitions = self.state.catalog.partitions_of(subscription);
+        let unsettled = partitions.iter().chain([&subscription.dead]).map(|partition| {
+            let partition = &self.state.partitions[partition];
+            partition.progress[&id].unsettled(partition.end)
+        });
+        Reply::Messages(unsettled.sum())
+    }
+
+    pub fn alter_subscription(&mut self, name: &str, policy: Policy) -> Result<Reply> {
+        policy.check()?;
+        let id = self.state.catalog.subscription(name)?.id;
+        let subscription = self.state.catalog.subscriptions.edit(id);
+        subscription.policy = policy;
+        if let Some(handler) = subscription.owner {
+            self.state.catalog.handlers.edit(handler).deployment.policy = policy;
+        }
+        self.emit(Event::Ready(id));
+        Ok(Reply::Done)
+    }
+
+    pub fn delete_queue(&mut self, name: &str) -> Result<Reply> {
+        let id = self.state.catalog.queue(name)?.id;
+        let handlers = self.state.catalog.handlers_on(id).map(|handler| &handler.name).join(", ");
+        if !handlers.is_empty() {
+            return Err(Error::Conflict(format!(
+                "the queue {name:?} is in use; first delete these handlers: {handlers}"
+            )));
+        }
+        self.remove_subscription(id)?;
+        Ok(Reply::Done)
+    }
+
+    /// A queue's own topic goes with it. Dead letters stay, if there are any.
+    pub fn remove_subscription(&mut self, id: SubscriptionId) -> Result<()> {
+        let Subscription { name, dead, .. } = self.state.catalog.subscriptions[id].clone();
+        self.set_topics(id, Vec::new(), &Start::Earliest);
+        self.undo_redrives(id, dead)?;
+        self.stop_reading(id, dead);
+        self.state.catalog.subscriptions.remove(&name);
+        self.emit(Event::Unsubscribed(id));
+
+        if self.state.catalog.topics.named(&name).is_some_and(|topic| topic.role == Role::Queue) {
+            self.remove_topic(&name);
+        }
+        let letters = &self.state.partitions[&dead];
+        if letters.dead_letter_count() == 0 && letters.progress.is_empty() {
+            self.remove_topic(&name::dead_topic(&name));
+        }
+        Ok(())
+    }
+
+    /// Pausing a handler leaves the other consumers of its queue running.
+    pub fn pause(&mut self, name: &str, paused: bool) -> Result<Reply> {
+        let catalog = &mut self.state.catalog;
+        let id = catalog.subscription(name)?.id;
+        match catalog.handlers.named(name).map(|handler| handler.id) {
+            Some(handler) => catalog.handlers.edit(handler).paused = paused,
+            None => catalog.subscriptions.edit(id).paused = paused,
+        }
+        self.emit(Event::Ready(id));
+        Ok(Reply::Done)
+    }
+
+    pub fn replay(&mut self, name: &str, start: &Start) -> Result<Reply> {
+        let subscription = self.state.catalog.subscription(name)?;
+        let id = subscription.id;
+        for partition in self.state.catalog.partitions_of(subscription) {
+            let owner = self.stop_reading(id, partition);
+            self.start_reading(id, partition, start, owner);
+        }
+        Ok(self.backlog(id))
+    }
+}

@@ -1,0 +1,382 @@
+//! One subscription's leases: granting them, checking verdicts against them, and ending them.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::health::{Condemned, Health};
+use super::lane::{Lane, Pick, Proposed, Track, Want};
+use super::lease::Grant;
+use super::{Consumer, Lease, Report};
+use crate::ids::Counter;
+use crate::{
+    Command, Error, Event, Fate, Handler, HandlerId, KeyHash, LeaseId, Offset, Order, Outcome,
+    PartitionId, Policy, Result, State, Subscription, Tables, Timestamp, Until, Waiting,
+};
+
+/// With this few keys held, listing them beats looking up each key of a batch.
+const FEW_KEYS: usize = 32;
+
+/// What the leader remembers about one subscription.
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub lanes: BTreeMap<PartitionId, Lane>,
+    pub grants: BTreeMap<LeaseId, Grant>,
+    pub deadlines: BTreeSet<(Timestamp, LeaseId)>,
+    /// How many connections each consumer name has.
+    pub attached: BTreeMap<Arc<str>, u32>,
+    pub health: BTreeMap<HandlerId, Health>,
+    pub condemned: Vec<Condemned>,
+    /// The partition that each owner was last served from, so that all get their turn.
+    last_served: BTreeMap<Option<Arc<str>>, PartitionId>,
+}
+
+pub struct Dispatcher<'a> {
+    pub subscription: &'a Subscription,
+    pub(super) state: &'a State,
+    pub(super) tables: &'a dyn Tables,
+    pub(super) ledger: &'a mut Ledger,
+    pub(super) lease_ids: &'a mut Counter,
+    pub(super) proposals: &'a mut Vec<Command>,
+}
+
+pub enum Offer {
+    Lease(Lease),
+    /// Ask again at this time, or on the subscription's next event.
+    Nothing(Option<Timestamp>),
+}
+
+impl<'a> Dispatcher<'a> {
+    /// Every partition that it reads, its dead letters last.
+    pub(super) fn partitions(&self) -> Vec<PartitionId> {
+        let mut partitions = self.state.catalog.partitions_of(self.subscription);
+        partitions.push(self.subscription.dead);
+        partitions
+    }
+
+    pub(super) fn track(&self, id: PartitionId) -> Result<Track<'a>> {
+        let track = self.state.partitions.get(&id).and_then(|partition| {
+            let progress = partition.progress.get(&self.subscription.id)?;
+            Some(Track { progress, end: partition.end, tables: self.tables })
+        });
+        let name = &self.subscription.name;
+        track.ok_or_else(|| Error::Invalid(format!("{name:?} does not read that partition")))
+    }
+
+    pub(super) fn lane(&mut self, id: PartitionId) -> &mut Lane {
+        self.ledger.lanes.entry(id).or_default()
+    }
+
+    /// The consumer's handler, if the consumer runs its present code.
+    pub(super) fn current_handler(&self, consumer: &Consumer) -> Option<&'a Handler> {
+        let (id, version) = consumer.handler?;
+        self.state.catalog.handlers.get(id).filter(|handler| handler.version == version)
+    }
+
+    pub(super) fn policy(&self, handler: Option<&Handler>, partition: PartitionId) -> Policy {
+        let mut policy = self.subscription.policy;
+        if partition == self.subscription.dead {
+            policy = Policy { retry: policy.retry, ..Policy::new(Order::None) };
+        }
+        Policy { retry: handler.map_or(policy.retry, |h| h.deployment.policy.retry), ..policy }
+    }
+
+    pub fn attach(&mut self, name: &Arc<str>) {
+        *self.ledger.attached.entry(name.clone()).or_default() += 1;
+    }
+
+    pub fn detach(&mut self, name: &Arc<str>) {
+        match self.ledger.attached.get_mut(name) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => {
+                self.ledger.attached.remove(name);
+                self.ledger.last_served.remove(&Some(name.clone()));
+            }
+        }
+    }
+
+    /// Leases up to `max` messages of one partition, until `deadline` if there is one.
+    pub fn lease(
+        &mut self,
+        consumer: &Consumer,
+        max: u64,
+        deadline: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Result<Offer> {
+        let handler = self.current_handler(consumer);
+        let retired = consumer.handler.is_some() && handler.is_none();
+        if retired || self.subscription.paused || handler.is_some_and(|h| h.paused) {
+            self.pardon_condemned(|handler| handler.paused);
+            return Ok(Offer::Nothing(None));
+        }
+        let probe = match handler.map_or(Ok(false), |h| self.must_probe(h.id, now)) {
+            Ok(probe) => probe,
+            Err(next_probe) => return Ok(Offer::Nothing(next_probe)),
+        };
+
+        let owner = self.subscription.owner.map(|_| consumer.name.clone());
+        let mut partitions = self.partitions();
+        let last = self.ledger.last_served.get(&owner);
+        let next = partitions.iter().position(|id| Some(id) == last).map_or(0, |at| at + 1);
+        partitions.rotate_left(next);
+
+        let mut soonest = None;
+        for id in partitions {
+            let track = self.track(id)?;
+            let shared = owner.is_none() || id == self.subscription.dead;
+            if track.progress.unsettled(track.end) == 0
+                || !(shared || track.progress.owner.as_deref() == owner.as_deref())
+            {
+                continue;
+            }
+            let order = self.policy(handler, id).order;
+            let max = if probe { 1 } else { max };
+            match self.lane(id).pick(track, Want { order, in_turn: handler.is_some(), max, now })? {
+                Pick::Nothing(time) => soonest = Timestamp::soonest(soonest, time),
+                pick => {
+                    self.ledger.last_served.insert(owner, id);
+                    let offsets = self.lane(id).take_pick(&pick, probe);
+                    let mut lease = self.new_lease(handler, id, offsets, pick)?;
+                    lease.probe = probe;
+                    self.record(&lease, consumer, deadline, now);
+                    return Ok(Offer::Lease(lease));
+                }
+            }
+        }
+        self.review_condemned(now)?;
+        Ok(Offer::Nothing(soonest))
+    }
+
+    fn new_lease(
+        &mut self,
+        handler: Option<&Handler>,
+        partition: PartitionId,
+        offsets: Vec<Range<Offset>>,
+        pick: Pick,
+    ) -> Result<Lease> {
+        let policy = self.policy(handler, partition);
+        let waited = if let Pick::Waited(waited) = pick { Some(Arc::new(waited)) } else { None };
+        Ok(Lease {
+            id: LeaseId(self.lease_ids.next()),
+            subscription: self.subscription.id,
+            topic: self.state.catalog.topics[partition.topic].name.clone(),
+            partition,
+            offsets,
+            redriven: partition == self.subscription.dead,
+            probe: false,
+            policy,
+            in_turn: handler.is_some(),
+            may_meet_held_keys: policy.order == Order::Key
+                && handler.is_some()
+                && waited.is_none()
+                && self.track(partition)?.progress.waiting.has_keys(),
+            waited,
+        })
+    }
+
+    fn record(
+        &mut self,
+        lease: &Lease,
+        holder: &Consumer,
+        deadline: Option<Timestamp>,
+        since: Timestamp,
+    ) {
+        let lane = self.lane(lease.partition);
+        lane.unreadable = None;
+        lane.leases += 1;
+        lane.unread_leases += u32::from(lease.waited.is_none());
+        self.ledger.deadlines.extend(deadline.map(|deadline| (deadline, lease.id)));
+        let open = lease.offsets.iter().cloned().collect();
+        let grant = Grant { lease: lease.clone(), open, holder: holder.clone(), since, deadline };
+        self.ledger.grants.insert(lease.id, grant);
+    }
+
+    /// Which of a lease's keys an earlier message is waiting on. It may name other keys too.
+    pub fn held_keys<'k>(
+        &self,
+        lease: &Lease,
+        keys: impl Iterator<Item = &'k [u8]>,
+    ) -> Result<HashSet<KeyHash>> {
+        let waitlist = &self.track(lease.partition)?.progress.waiting;
+        let mut held = HashSet::new();
+        let mut last = None;
+        while held.len() < FEW_KEYS {
+            last = waitlist.next_key(self.tables, last)?;
+            let Some(key) = last else { return Ok(held) };
+            held.insert(key);
+        }
+        for key in keys.map(KeyHash::of).unique() {
+            if waitlist.chain(self.tables, key, 0..Offset::MAX).next().transpose()?.is_some() {
+                held.insert(key);
+            }
+        }
+        Ok(held)
+    }
+
+    /// What is left of a lease that was given for a time, if anything is.
+    pub fn remaining(&self, id: LeaseId) -> Option<Lease> {
+        self.ledger.grants.get(&id).filter(|grant| grant.deadline.is_some()).map(Grant::remaining)
+    }
+
+    /// Proposes the outcomes whose messages are still in the lease, and returns their offsets.
+    pub fn settle(&mut self, report: Report, now: Timestamp) -> Result<Vec<Range<Offset>>> {
+        let Some(grant) = self.ledger.grants.get_mut(&report.lease) else { return Ok(Vec::new()) };
+        let faulted_offsets = report.outcomes.last().map(|last| last.offsets.clone());
+        let mut outcomes = Vec::with_capacity(report.outcomes.len());
+        for Outcome { offsets, fate } in report.outcomes {
+            let open = grant.take(&offsets);
+            let fates = std::iter::repeat_n(fate, open.len());
+            outcomes.extend(
+                open.into_iter().zip(fates).map(|(offsets, fate)| Outcome { offsets, fate }),
+            );
+        }
+        let accepted = outcomes.iter().map(|outcome| outcome.offsets.clone()).collect();
+        let (lease, holder) = (grant.lease.clone(), grant.holder.clone());
+        // A fault ends its round, so the rest of that lease goes back.
+        let rest = if report.fault.is_some() { 0..Offset::MAX } else { 0..0 };
+        self.release(lease.id, rest);
+
+        if report.answered {
+            self.note_answer(&holder)?;
+        }
+        let fault = report.fault.and_then(|reason| {
+            Some((outcomes.pop_if(|last| Some(&last.offsets) == faulted_offsets.as_ref())?, reason))
+        });
+        self.propose(lease.partition, outcomes, lease.in_turn && lease.waited.is_some())?;
+        if let Some((outcome, reason)) = fault {
+            self.note_fault(&holder, &lease, outcome, reason, now)?;
+        }
+        Ok(accepted)
+    }
+
+    /// Proposes outcomes for taken messages. They stay taken until it is applied.
+    pub(super) fn propose(
+        &mut self,
+        partition: PartitionId,
+        outcomes: Vec<Outcome>,
+        drains_waitlist: bool,
+    ) -> Result<()> {
+        if outcomes.is_empty() {
+            return Ok(());
+        }
+        let progress = self.track(partition)?.progress;
+        let lane = self.lane(partition);
+        let sequence = progress.sequence + lane.proposed.len() as u64;
+        lane.proposed.push_back(Proposed {
+            offsets: outcomes.iter().map(|outcome| outcome.offsets.clone()).collect(),
+            holds_order: drains_waitlist
+                || outcomes.iter().any(|o| matches!(o.fate, Fate::Wait(_))),
+        });
+        let (subscription, epoch) = (self.subscription.id, progress.epoch);
+        self.proposals.push(Command::Settle { subscription, partition, epoch, sequence, outcomes });
+        Ok(())
+    }
+
+    /// Puts messages of a lease back in their place, with no attempt counted. A lease with nothing
+    /// left ends. Returns whether anything went back.
+    pub fn release(&mut self, id: LeaseId, offsets: Range<Offset>) -> bool {
+        let Some(grant) = self.ledger.grants.get_mut(&id) else { return false };
+        let lane = self.ledger.lanes.entry(grant.lease.partition).or_default();
+        let released = grant.take(&offsets);
+        released.iter().for_each(|offsets| lane.release(offsets.clone()));
+        if grant.open.is_empty() {
+            lane.leases -= 1;
+            lane.unread_leases -= u32::from(grant.lease.waited.is_none());
+            if let Some(deadline) = grant.deadline {
+                self.ledger.deadlines.remove(&(deadline, id));
+            }
+            self.ledger.grants.remove(&id);
+        }
+        !released.is_empty()
+    }
+
+    /// Gives up a lease whose messages could not be read, and rests its partition until `retry`.
+    pub fn release_unreadable(&mut self, lease: &Lease, why: String, retry: Timestamp) {
+        if self.release(lease.id, 0..Offset::MAX) {
+            self.lane(lease.partition).unreadable = Some((why, retry));
+        }
+    }
+
+    /// The leases whose time is up, and when the next one's will be.
+    pub fn expired(&self, now: Timestamp) -> (Vec<Lease>, Option<Timestamp>) {
+        let mut deadlines = self.ledger.deadlines.iter().peekable();
+        let over = deadlines.peeking_take_while(|(deadline, _)| *deadline <= now);
+        let leases = over.filter_map(|(_, id)| self.remaining(*id)).collect();
+        (leases, deadlines.next().map(|(deadline, _)| *deadline))
+    }
+
+    /// Stops leasing exactly these partitions, so that they can move to other streams.
+    /// Returns whether their last leases have ended.
+    pub fn close_for_move(&mut self, moving: &BTreeSet<PartitionId>) -> bool {
+        for id in self.partitions() {
+            self.lane(id).closed = moving.contains(&id);
+        }
+        self.ledger.lanes.values().all(|lane| !lane.closed || lane.leases == 0)
+    }
+
+    /// Leases one unsettled message to an operator, taking it from its consumer if it has one.
+    pub fn seize(
+        &mut self,
+        partition: PartitionId,
+        offset: Offset,
+        now: Timestamp,
+    ) -> Result<Lease> {
+        let track = self.track(partition)?;
+        let offsets = offset..offset.saturating_add(1);
+        let waiting = track.progress.waiting.get(self.tables, offset)?;
+        let unread = track.progress.unread(self.tables, offset..offsets.end.min(track.end)).next();
+        let holds = |g: &&Grant| g.lease.partition == partition && g.open.contains(&offset);
+        if let Some(held) = self.ledger.grants.values().find(holds).map(|grant| grant.lease.id) {
+            self.release(held, offsets.clone());
+        }
+        if (waiting.is_none() && unread.transpose()?.is_none())
+            || self.lane(partition).is_taken(offset)
+        {
+            let problem = format!("there is no unsettled message at offset {offset}");
+            return Err(Error::Conflict(problem));
+        }
+        let pick = Pick::Waited([(offset, waiting.map(|w| w.attempts).unwrap_or_default())].into());
+        let offsets = self.lane(partition).take_pick(&pick, false);
+        let lease = self.new_lease(None, partition, offsets, pick)?;
+        let (name, subscription) = ("operator".into(), self.subscription.id);
+        self.record(&lease, &Consumer { name, subscription, handler: None }, None, now);
+        Ok(lease)
+    }
+
+    /// Ends the wait of a message that is delayed or blocked.
+    pub fn retry_now(
+        &mut self,
+        partition: PartitionId,
+        offset: Offset,
+        now: Timestamp,
+    ) -> Result<()> {
+        let waiting = self.track(partition)?.progress.waiting.get(self.tables, offset)?;
+        let lane = self.lane(partition);
+        let waiting = waiting.filter(|w| w.until != Until::Turn && !lane.is_taken(offset));
+        let waiting = waiting.ok_or_else(|| {
+            Error::Conflict(format!("no message at offset {offset} is waiting for a retry"))
+        })?;
+        let fate = Fate::Wait(Waiting { until: Until::Time(now), ..waiting });
+        let outcome = Outcome { offsets: offset..offset + 1, fate };
+        lane.take(std::slice::from_ref(&outcome.offsets));
+        self.propose(partition, vec![outcome], false)
+    }
+
+    pub(super) fn observe(&mut self, event: Event) {
+        match event {
+            Event::Settled(_, partition) => self.lane(partition).oldest_proposal_applied(),
+            Event::EpochEnded(_, partition) => {
+                let ledger = &mut *self.ledger;
+                ledger.lanes.remove(&partition);
+                ledger.grants.retain(|_, grant| grant.lease.partition != partition);
+                ledger.deadlines.retain(|(_, id)| ledger.grants.contains_key(id));
+                ledger.condemned.retain(|condemned| condemned.partition != partition);
+            }
+            Event::Redriven(_) => self.lane(self.subscription.dead).rescan_from(0),
+            Event::CodeRetired(_, handler) => self.forget_health(handler),
+            _ => {}
+        }
+    }
+}

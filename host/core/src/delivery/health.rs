@@ -1,0 +1,166 @@
+//! Telling a broken handler from a poison message.
+//!
+//! Faults on ten different messages in a row suspend the handler, and from then on it is only
+//! probed. Under an order, reaching the tenth means getting past nine, which would be dead by then.
+//! So a message that runs out of attempts during such a streak is only *condemned*: delivery moves
+//! on as if it were dead, but its death is proposed only once the handler answers for another
+//! message, or has nothing else to try. A suspension or a redeploy puts it back in its place.
+
+use super::lane::{Pick, Want};
+use super::{Consumer, Dispatcher, Lease};
+use crate::{
+    Fate, Handler, HandlerId, Offset, Order, Outcome, PartitionId, Result, Timestamp, Until,
+};
+
+const STREAK_TO_SUSPEND: usize = 10;
+
+#[derive(Default)]
+pub(super) struct Health {
+    /// This code has answered at least once since the broker started.
+    proven: bool,
+    /// The messages that it has faulted on since its last answer.
+    streak: Vec<(PartitionId, Offset)>,
+    suspension: Option<Suspension>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Suspension {
+    pub since: Timestamp,
+    /// The latest fault.
+    pub reason: String,
+    pub next_probe: Timestamp,
+    failures: u32,
+}
+
+pub(super) struct Condemned {
+    pub partition: PartitionId,
+    handler: HandlerId,
+    outcome: Outcome,
+}
+
+impl Dispatcher<'_> {
+    pub fn suspension(&self, handler: HandlerId) -> Option<&Suspension> {
+        self.ledger.health.get(&handler)?.suspension.as_ref()
+    }
+
+    /// Whether the handler's next lease is a probe. If it may have none yet, when to ask again.
+    pub(super) fn must_probe(
+        &self,
+        handler: HandlerId,
+        now: Timestamp,
+    ) -> Result<bool, Option<Timestamp>> {
+        let Some(suspension) = self.suspension(handler) else { return Ok(false) };
+        let mut probes = self.ledger.grants.values().filter(|grant| grant.lease.probe);
+        if probes.any(|grant| self.current_handler(&grant.holder).is_some_and(|h| h.id == handler))
+        {
+            return Err(None);
+        }
+        if now < suspension.next_probe { Err(Some(suspension.next_probe)) } else { Ok(true) }
+    }
+
+    /// Call this before proposing the answer, so that no message is settled ahead of a death.
+    pub(super) fn note_answer(&mut self, consumer: &Consumer) -> Result<()> {
+        if let Some(handler) = self.current_handler(consumer) {
+            self.ledger.health.insert(handler.id, Health { proven: true, ..Health::default() });
+        }
+        self.execute_condemned()
+    }
+
+    /// Proposes, defers or waives the outcome of a handler's fault.
+    pub(super) fn note_fault(
+        &mut self,
+        consumer: &Consumer,
+        lease: &Lease,
+        outcome: Outcome,
+        reason: String,
+        now: Timestamp,
+    ) -> Result<()> {
+        let (partition, offset) = (lease.partition, outcome.offsets.start);
+        let Some(handler) = self.current_handler(consumer).map(|handler| handler.id) else {
+            self.lane(partition).release(outcome.offsets);
+            return Ok(());
+        };
+        let health = self.ledger.health.entry(handler).or_default();
+        // If the handler has answered since this message first faulted, the message is the suspect.
+        let mut in_streak = health.streak.contains(&(partition, offset));
+        let known_poison = health.proven && lease.attempts(offset).faults > 0;
+        if !in_streak && !known_poison && health.suspension.is_none() {
+            health.streak.push((partition, offset));
+            in_streak = true;
+        }
+        if health.streak.len() >= STREAK_TO_SUSPEND && (lease.probe || health.suspension.is_none())
+        {
+            let (since, failures) =
+                health.suspension.as_ref().map_or((now, 1), |s| (s.since, s.failures + 1));
+            let next_probe = now + lease.policy.retry.delay(failures, 0);
+            health.suspension = Some(Suspension { since, reason, next_probe, failures });
+        }
+        let suspended = health.suspension.is_some();
+
+        if matches!(outcome.fate, Fate::Dead(_)) && (in_streak || suspended) {
+            self.ledger.condemned.push(Condemned { partition, handler, outcome });
+        } else {
+            self.propose(partition, vec![outcome], false)?;
+        }
+        if suspended {
+            self.pardon_condemned(|condemner| condemner.id == handler);
+        }
+        Ok(())
+    }
+
+    pub(super) fn forget_health(&mut self, handler: HandlerId) {
+        self.ledger.health.remove(&handler);
+        self.pardon_condemned(|condemner| condemner.id == handler);
+    }
+
+    /// Releases what these handlers, and deleted ones, condemned. A message that a lease has
+    /// already passed cannot return to its place, so it stays condemned.
+    pub(super) fn pardon_condemned(&mut self, pardons: impl Fn(&Handler) -> bool) {
+        let ordered = self.subscription.policy.order != Order::None;
+        let (handlers, lanes) = (&self.state.catalog.handlers, &mut self.ledger.lanes);
+        self.ledger.condemned.retain(|condemned| {
+            let lane = lanes.entry(condemned.partition).or_default();
+            let passed = ordered && lane.leases > 0;
+            let pardoned = !passed && handlers.get(condemned.handler).is_none_or(&pardons);
+            if pardoned {
+                lane.release(condemned.outcome.offsets.clone());
+            }
+            !pardoned
+        });
+    }
+
+    fn execute_condemned(&mut self) -> Result<()> {
+        for condemned in std::mem::take(&mut self.ledger.condemned) {
+            self.propose(condemned.partition, vec![condemned.outcome], true)?;
+        }
+        Ok(())
+    }
+
+    /// Carries out the deaths if no other message is about to say more about the handler.
+    pub(super) fn review_condemned(&mut self, now: Timestamp) -> Result<()> {
+        if self.ledger.condemned.is_empty()
+            || self.ledger.grants.values().any(|grant| grant.lease.in_turn)
+        {
+            return Ok(());
+        }
+        for id in self.partitions() {
+            let track = self.track(id)?;
+            let want = Want { order: self.policy(None, id).order, in_turn: true, max: 1, now };
+            let lane = self.lane(id);
+            if !lane.proposed.is_empty() || !matches!(lane.pick(track, want)?, Pick::Nothing(_)) {
+                return Ok(());
+            }
+        }
+        for &(id, offset) in self.ledger.health.values().flat_map(|health| &health.streak) {
+            let (Ok(track), Some(lane)) = (self.track(id), self.ledger.lanes.get(&id)) else {
+                continue;
+            };
+            let waiting = track.progress.waiting.get(self.tables, offset)?;
+            if !lane.is_taken(offset) && waiting.is_some_and(|w| matches!(w.until, Until::Time(_)))
+            {
+                return Ok(());
+            }
+        }
+        self.execute_condemned()
+    }
+}

@@ -1,0 +1,79 @@
+//! Who asks for messages, and what they are given.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::progress::count_offsets;
+use crate::{Attempts, HandlerId, LeaseId, Offset, PartitionId, Policy, SubscriptionId, Timestamp};
+
+#[derive(Clone, Debug)]
+pub struct Consumer {
+    pub name: Arc<str>,
+    pub subscription: SubscriptionId,
+    /// For a stream, its handler and the version of the code that it runs.
+    pub handler: Option<(HandlerId, u32)>,
+}
+
+/// Messages of one partition that one consumer may give verdicts on, and the terms for them.
+#[derive(Clone, Debug)]
+pub struct Lease {
+    pub id: LeaseId,
+    pub subscription: SubscriptionId,
+    pub topic: Arc<str>,
+    pub partition: PartitionId,
+    /// In ascending order.
+    pub offsets: Vec<Range<Offset>>,
+    /// They are dead letters that were redriven, and are read from the dead-letter topic.
+    pub redriven: bool,
+    /// It tests a suspended handler, so a fault costs no attempt.
+    pub probe: bool,
+    pub(super) policy: Policy,
+    /// The holder takes them one after another, so it can be trusted with a run of ordered ones.
+    pub(super) in_turn: bool,
+    /// Their attempts so far, if they come from the waitlist. Otherwise they are all unread.
+    pub(super) waited: Option<Arc<BTreeMap<Offset, Attempts>>>,
+    pub(super) may_meet_held_keys: bool,
+}
+
+impl Lease {
+    pub fn count(&self) -> u64 {
+        count_offsets(&self.offsets)
+    }
+
+    /// Whether its round needs [`Dispatcher::held_keys`](crate::Dispatcher::held_keys).
+    pub fn may_meet_held_keys(&self) -> bool {
+        self.may_meet_held_keys
+    }
+
+    pub fn attempts(&self, offset: Offset) -> Attempts {
+        self.waited.as_ref().and_then(|waited| waited.get(&offset).copied()).unwrap_or_default()
+    }
+}
+
+/// The dispatcher's record of a lease.
+pub(super) struct Grant {
+    /// Its `offsets` are as first given; `open` are those still without a verdict.
+    pub lease: Lease,
+    pub open: rangemap::RangeSet<Offset>,
+    pub holder: Consumer,
+    pub since: Timestamp,
+    pub deadline: Option<Timestamp>,
+}
+
+impl Grant {
+    pub fn remaining(&self) -> Lease {
+        Lease { offsets: self.open.iter().cloned().collect(), ..self.lease.clone() }
+    }
+
+    /// Takes offsets out of the lease, and returns those of them that were in it.
+    pub fn take(&mut self, offsets: &Range<Offset>) -> Vec<Range<Offset>> {
+        if offsets.is_empty() {
+            return Vec::new();
+        }
+        let clip = |open: &Range<Offset>| open.start.max(offsets.start)..open.end.min(offsets.end);
+        let taken = self.open.overlapping(offsets).map(clip).collect();
+        self.open.remove(offsets.clone());
+        taken
+    }
+}

@@ -1,0 +1,200 @@
+//! Working through one lease: which messages may run, and what each verdict comes to.
+//! A round needs no access to the engine, so a stream runs a whole batch without a lock.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::Lease;
+use crate::{
+    Attempts, Batch, Fate, KeyHash, LeaseId, Offset, OnDead, Order, Outcome, Timestamp, Until,
+    Waiting,
+};
+
+const MAX_REASON_BYTES: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Ack,
+    Nack {
+        reason: String,
+        after: Option<Duration>,
+    },
+    Reject(String),
+    /// The consumer gave no answer: it trapped, timed out, or let its lease expire.
+    Fault(String),
+}
+
+/// What the rules need to know of a leased message.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'a> {
+    pub offset: Offset,
+    pub key: Option<&'a [u8]>,
+    pub appended: Timestamp,
+}
+
+/// What a dead letter records besides the message.
+#[derive(Clone, Copy, Debug)]
+pub struct Death<'a> {
+    pub attempts: u32,
+    pub reason: &'a str,
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub(super) lease: LeaseId,
+    pub(super) outcomes: Vec<Outcome>,
+    /// The consumer answered at least once, which shows that it works.
+    pub(super) answered: bool,
+    /// The last outcome is a handler's fault, for this reason.
+    pub(super) fault: Option<String>,
+}
+
+pub struct Round {
+    lease: Lease,
+    /// Keys that an earlier message is still waiting on.
+    held: HashSet<KeyHash>,
+    stopped: bool,
+    report: Report,
+}
+
+impl Report {
+    fn new(lease: LeaseId) -> Report {
+        Report { lease, outcomes: Vec::new(), answered: false, fault: None }
+    }
+}
+
+impl Round {
+    pub fn new(lease: Lease, held: HashSet<KeyHash>) -> Round {
+        Round { report: Report::new(lease.id), lease, held, stopped: false }
+    }
+
+    /// Nothing more of this lease may run.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    /// Whether the next message may be delivered now. If not, this records what happens instead.
+    #[inline]
+    pub fn admit(&mut self, message: Candidate<'_>, now: Timestamp) -> bool {
+        if self.stopped {
+            return false;
+        }
+        if self.lease.policy.ttl.is_some_and(|ttl| message.appended + ttl <= now) {
+            self.push(message.offset, Fate::Dropped);
+            return false;
+        }
+        self.lease.policy.order != Order::Key || self.admit_by_key(message)
+    }
+
+    fn admit_by_key(&mut self, message: Candidate<'_>) -> bool {
+        let unread = self.lease.waited.is_none();
+        let key = || message.key.map(KeyHash::of);
+        // A consumer that works on many messages at once may have only one of each key. So all of
+        // its messages first line up by key, and it is leased the head of each line.
+        let must_wait = (unread && !self.lease.in_turn)
+            || (!self.held.is_empty() && key().is_some_and(|key| self.held.contains(&key)));
+        if must_wait && unread {
+            let (attempts, reason) = (Attempts::default(), String::new());
+            let waiting = Waiting { until: Until::Turn, key: key(), attempts, reason };
+            self.push(message.offset, Fate::Wait(waiting));
+        }
+        !must_wait
+    }
+
+    #[inline]
+    pub fn ack(&mut self, offset: Offset) {
+        self.report.answered = true;
+        self.push(offset, Fate::Acked);
+    }
+
+    /// Records a verdict, whoever gave it. `copy` makes the dead letter, if one is needed.
+    pub fn rule(
+        &mut self,
+        message: Candidate<'_>,
+        verdict: Verdict,
+        now: Timestamp,
+        copy: impl FnOnce(Death<'_>) -> Batch,
+    ) {
+        let retry = self.lease.policy.retry;
+        let faulted = matches!(verdict, Verdict::Fault(_));
+        let before = self.lease.attempts(message.offset);
+        let mut attempts = before.after_failure(faulted, now);
+        let noise = xxhash_rust::xxh3::xxh3_64_with_seed(&message.offset.to_le_bytes(), now.0);
+        let backoff = retry.delay(attempts.count, noise as u8);
+
+        let (mut reason, delay) = match verdict {
+            Verdict::Ack => return self.ack(message.offset),
+            Verdict::Reject(reason) => (reason, None),
+            Verdict::Fault(reason) if self.lease.probe => {
+                attempts = before;
+                (reason, Some(Duration::ZERO))
+            }
+            Verdict::Fault(reason) => {
+                (reason, (!retry.is_spent(attempts, false, now)).then_some(backoff))
+            }
+            Verdict::Nack { reason, after } => {
+                (reason, (!retry.is_spent(attempts, true, now)).then(|| after.unwrap_or(backoff)))
+            }
+        };
+        reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+        reason.shrink_to_fit();
+
+        self.report.answered |= !faulted;
+        if faulted && self.lease.in_turn {
+            self.report.fault = Some(reason.clone());
+            self.stopped = true;
+        }
+        let fate = match (delay, retry.on_dead) {
+            (Some(delay), _) => self.wait(message, Until::Time(now + delay), attempts, reason),
+            (None, OnDead::Block) => self.wait(message, Until::Operator, attempts, reason),
+            (None, OnDead::Discard) => Fate::Dead(None),
+            (None, OnDead::Keep) => {
+                Fate::Dead(Some(copy(Death { attempts: attempts.count, reason: &reason })))
+            }
+        };
+        self.push(message.offset, fate);
+    }
+
+    /// Records an operator's decision to dead-letter a message, whatever the policy says.
+    pub fn bury(&mut self, offset: Offset, reason: &str, copy: impl FnOnce(Death<'_>) -> Batch) {
+        let letter = copy(Death { attempts: self.lease.attempts(offset).count, reason });
+        self.push(offset, Fate::Dead(Some(letter)));
+    }
+
+    fn wait(
+        &mut self,
+        message: Candidate<'_>,
+        until: Until,
+        attempts: Attempts,
+        reason: String,
+    ) -> Fate {
+        // The key is kept under any order, since a redeploy may change the order.
+        let key = message.key.map(KeyHash::of);
+        match self.lease.policy.order {
+            Order::Partition => self.stopped = true,
+            Order::Key => self.held.extend(key),
+            Order::None => {}
+        }
+        Fate::Wait(Waiting { until, key, attempts, reason })
+    }
+
+    #[inline]
+    fn push(&mut self, offset: Offset, fate: Fate) {
+        if let Some(last) = self.report.outcomes.last_mut()
+            && last.offsets.end == offset
+            && matches!(
+                (&last.fate, &fate),
+                (Fate::Acked, Fate::Acked) | (Fate::Dropped, Fate::Dropped)
+            )
+        {
+            last.offsets.end += 1;
+        } else {
+            self.report.outcomes.push(Outcome { offsets: offset..offset + 1, fate });
+        }
+    }
+
+    /// What has been recorded since the last report.
+    pub fn take_report(&mut self) -> Report {
+        std::mem::replace(&mut self.report, Report::new(self.lease.id))
+    }
+}

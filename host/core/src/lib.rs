@@ -1,0 +1,37 @@
+//! Verdict's rules, with no I/O, clock or Wasm: time is an argument, and storage is a trait.
+//!
+//! [`State`] is what the journal determines, and changes only by applying a [`Command`].
+//! [`Engine`] adds what only the leader knows, the leases, and proposes commands from verdicts.
+
+mod apply;
+mod catalog;
+mod command;
+mod delivery;
+mod deployment;
+mod effect;
+mod error;
+mod ids;
+mod name;
+mod partitioner;
+mod policy;
+mod progress;
+mod state;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use catalog::{Catalog, Handler, Role, Subscription, Topic, TopicSettings};
+pub use command::{Batch, Command, Fate, Outcome, Reply, Start};
+pub use delivery::{
+    Candidate, Consumer, Counts, Death, Dispatcher, Engine, Held, Holder, Lease, Offer,
+    PartitionStatus, Report, Round, Suspension, Verdict,
+};
+pub use deployment::{Deployment, Plugin, Source, TopicStreams};
+pub use effect::{Effects, Event, LogChange};
+pub use error::{Error, Kind, Result};
+pub use ids::{HandlerId, LeaseId, Offset, PartitionId, SubscriptionId, Timestamp, TopicId};
+pub use partitioner::partition_for_key;
+pub use policy::{Attempts, OnDead, Order, Policy, Retry};
+pub use progress::{KeyHash, Until, Waiting};
+pub use state::{Partition, State};
+pub use table::{Key, Rows, Tables};

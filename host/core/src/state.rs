@@ -1,0 +1,86 @@
+//! Everything that the journal determines. A checkpoint stores it, along with its tables.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Counter;
+use crate::progress::{OffsetSet, Progress};
+use crate::{Catalog, Offset, PartitionId, Result, SubscriptionId, Tables, Timestamp};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct State {
+    /// The index and time of the last journal entry applied.
+    pub applied: u64,
+    pub now: Timestamp,
+    pub catalog: Catalog,
+    pub partitions: BTreeMap<PartitionId, Partition>,
+    pub(crate) ids: Counter,
+}
+
+/// One log's extent, and each subscription's progress on it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Partition {
+    pub start: Offset,
+    pub end: Offset,
+    pub(crate) progress: BTreeMap<SubscriptionId, Progress>,
+    /// In a dead-letter topic, the letters that are neither redriven nor purged.
+    pub(crate) dead: Option<OffsetSet>,
+}
+
+impl State {
+    pub fn plugin_code(&self, tables: &dyn Tables, hash: &str) -> Result<Option<Bytes>> {
+        self.catalog.plugins.get(hash).map_or(Ok(None), |code| code.get(tables, (0, 0)))
+    }
+
+    pub(crate) fn partition_mut(&mut self, id: PartitionId) -> &mut Partition {
+        self.partitions.get_mut(&id).expect("every partition in the catalog has a state")
+    }
+}
+
+impl Partition {
+    pub fn readers(&self) -> impl Iterator<Item = SubscriptionId> {
+        self.progress.keys().copied()
+    }
+
+    /// The stream that the subscription's assignor gave this partition to.
+    pub fn owner(&self, subscription: SubscriptionId) -> Option<&str> {
+        self.progress.get(&subscription)?.owner.as_deref()
+    }
+
+    /// The first message that the subscription has yet to settle.
+    pub fn first_unsettled(
+        &self,
+        tables: &dyn Tables,
+        subscription: SubscriptionId,
+    ) -> Result<Option<Offset>> {
+        self.progress.get(&subscription).map_or(Ok(None), |p| p.first_unsettled(tables, self.end))
+    }
+
+    /// The first message that retention must keep.
+    pub fn first_needed(&self, tables: &dyn Tables) -> Result<Offset> {
+        let dead = self.dead_letters(tables, 0, 1)?;
+        let mut first = dead.first().map_or(self.end, |letters| letters.start);
+        for subscription in self.readers() {
+            first = first.min(self.first_unsettled(tables, subscription)?.unwrap_or(first));
+        }
+        Ok(first)
+    }
+
+    pub fn dead_letter_count(&self) -> u64 {
+        self.dead.as_ref().map_or(0, OffsetSet::len)
+    }
+
+    /// The offsets of up to `limit` dead letters, starting at `from`.
+    pub fn dead_letters(
+        &self,
+        tables: &dyn Tables,
+        from: Offset,
+        limit: u64,
+    ) -> Result<Vec<Range<Offset>>> {
+        let ranges = self.dead.iter().flat_map(|dead| dead.ranges(tables, from));
+        crate::progress::take_offsets(ranges, limit)
+    }
+}
