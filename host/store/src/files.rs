@@ -1,0 +1,82 @@
+//! The file operations and checksums that every part of the store shares.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use crc_fast::{CrcAlgorithm, Digest};
+
+use crate::Result;
+use crate::error::At;
+
+/// Opens a file to read and write at given positions, creating it if need be.
+pub fn open(path: &Path) -> Result<File> {
+    OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path).at(path)
+}
+
+/// Syncs a file or a folder.
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).at(path)
+}
+
+pub fn sync_parent(path: &Path) -> Result<()> {
+    sync(path.parent().filter(|parent| parent != &Path::new("")).unwrap_or(Path::new(".")))
+}
+
+/// Renames a file within its folder, durably.
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to).at(from)?;
+    sync_parent(to)
+}
+
+/// Where a file is put together before it takes its name.
+pub fn draft_of(path: &Path) -> PathBuf {
+    path.with_extension("draft")
+}
+
+/// Replaces a file so that a crash leaves either the old one or the new one.
+pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let draft = draft_of(path);
+    let mut file = File::create(&draft).at(&draft)?;
+    file.write_all(bytes).and_then(|()| file.sync_all()).at(&draft)?;
+    rename(&draft, path)
+}
+
+/// Removes a file, or a folder with all that is in it, if it exists.
+pub fn remove(path: &Path) -> Result<()> {
+    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        removed => removed.at(path),
+    }
+}
+
+/// A folder's entries, sorted.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).at(folder)?.map(|entry| Ok(entry.at(folder)?.path()));
+    let mut paths = entries.collect::<Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+pub fn crc(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(bytes)
+}
+
+/// The CRC-32C of `salt` followed by `bytes`.
+pub fn salted_crc(salt: &[u8], bytes: &[u8]) -> u32 {
+    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+    digest.update(salt);
+    digest.update(bytes);
+    digest.finalize() as u32
+}
+
+/// Appends a checksum that also covers `salt`, which says where the bytes belong.
+pub fn seal(salt: &[u8], mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.extend(salted_crc(salt, &bytes).to_le_bytes());
+    bytes
+}
+
+pub fn unseal<'a>(salt: &[u8], sealed: &'a [u8]) -> Option<&'a [u8]> {
+    let (bytes, crc) = sealed.split_last_chunk()?;
+    (salted_crc(salt, bytes) == u32::from_le_bytes(*crc)).then_some(bytes)
+}

@@ -1,0 +1,68 @@
+//! A segment's index: one checksummed entry per batch, with what the batch's own checksum leaves
+//! out (its offset and length) and when it was appended.
+
+use std::fs;
+use std::path::Path;
+
+use bytes::{Buf, BufMut};
+use verdict_core::{Offset, Timestamp};
+
+use super::segment::Segment;
+use crate::error::At;
+use crate::{Error, Result, batch, files};
+
+pub const ENTRY_LEN: usize = 28;
+
+#[derive(Clone, Copy, Debug)]
+pub struct IndexEntry {
+    pub offset: Offset,
+    pub appended: Timestamp,
+    pub position: u32,
+    pub len: u32,
+}
+
+impl IndexEntry {
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.put_u64_le(self.offset);
+        out.put_u64_le(self.appended.0);
+        out.put_u32_le(self.position);
+        out.put_u32_le(self.len);
+        out.put_u32_le(files::crc(&out[start..]));
+    }
+
+    /// Returns `None` if it fails its checksum.
+    pub fn read(bytes: &[u8; ENTRY_LEN]) -> Option<IndexEntry> {
+        let mut fields = &bytes[..];
+        let entry = IndexEntry {
+            offset: fields.get_u64_le(),
+            appended: Timestamp(fields.get_u64_le()),
+            position: fields.get_u32_le(),
+            len: fields.get_u32_le(),
+        };
+        (fields.get_u32_le() == files::crc(&bytes[..ENTRY_LEN - 4])).then_some(entry)
+    }
+}
+
+/// Writes a segment's index anew from its batches. They all get the segment's last append time,
+/// so that nothing expires early.
+pub fn rebuild(folder: &Path, segment: &Segment) -> Result<()> {
+    let (log_path, index_path) = (segment.log_path(folder), segment.index_path(folder));
+    let mut log = fs::read(&log_path).at(&log_path)?;
+    log.truncate(segment.bytes as usize);
+    let mut index = Vec::with_capacity(segment.index_bytes() as usize);
+    let (mut offset, mut position) = (segment.base, 0);
+    while offset < segment.end {
+        let damaged = |problem| Error::damaged(&log_path, position as u64, problem);
+        let extent = batch::check(&log[position..]).map_err(damaged)?;
+        if extent.offset != offset {
+            return Err(damaged("a batch has the wrong offset"));
+        }
+        let (appended, len) = (segment.last_append, extent.len as u32);
+        IndexEntry { offset, appended, position: position as u32, len }.write(&mut index);
+        offset += u64::from(extent.count);
+        position += extent.len;
+    }
+    tracing::warn!(file = %index_path.display(), "rebuilt an index that was missing or damaged");
+    files::replace(&index_path, &index)
+}

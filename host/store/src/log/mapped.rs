@@ -1,0 +1,189 @@
+//! Reading a segment through memory maps. Nothing is returned before its checksum is checked.
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+use memmap2::{Mmap, MmapOptions};
+use verdict_core::{Offset, Timestamp};
+
+use super::index::{ENTRY_LEN, IndexEntry};
+use super::segment::Segment;
+use crate::batch::{self, Records};
+use crate::error::At;
+use crate::{Error, Result};
+
+/// A checked batch, still in the mapped file.
+#[derive(Clone, Debug)]
+pub struct StoredBatch {
+    pub offsets: Range<Offset>,
+    pub appended: Timestamp,
+    bytes: Bytes,
+}
+
+impl StoredBatch {
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub fn records(&self) -> Records<'_> {
+        Records::of(&self.bytes)
+    }
+}
+
+struct Map {
+    memory: Mmap,
+    path: PathBuf,
+}
+
+impl Map {
+    /// Maps past the end of the file, so that a growing segment is seldom mapped again.
+    #[expect(unsafe_code)]
+    fn open(path: PathBuf, len: u64) -> Result<Map> {
+        let file = File::open(&path).at(&path)?;
+        let room = (len as usize).next_power_of_two().max(1 << 20);
+        // SAFETY: the folder lock keeps other brokers away, this one only appends to the file, and
+        // only bytes that it has already written are read.
+        let memory = unsafe { MmapOptions::new().len(room).map(&file) }.at(&path)?;
+        Ok(Map { memory, path })
+    }
+
+    /// Brings pages in now, where a failing disk is an error. Touching them would be a signal.
+    fn populate(&self, bytes: Range<usize>) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        match self.memory.advise_range(memmap2::Advice::PopulateRead, bytes.start, bytes.len()) {
+            // Kernels before 5.14 do not know this advice.
+            Err(error) if error.kind() != std::io::ErrorKind::InvalidInput => {
+                let problem = "it cannot be read there, or has been cut short";
+                return Err(Error::damaged(&self.path, bytes.start as u64, problem));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+pub struct Maps {
+    log: Map,
+    index: Map,
+    index_populated: AtomicUsize,
+}
+
+impl Maps {
+    pub fn open(folder: &Path, segment: &Segment) -> Result<Maps> {
+        Ok(Maps {
+            log: Map::open(segment.log_path(folder), segment.bytes)?,
+            index: Map::open(segment.index_path(folder), segment.index_bytes())?,
+            index_populated: AtomicUsize::new(0),
+        })
+    }
+
+    pub fn cover(&self, segment: &Segment) -> bool {
+        segment.bytes <= self.log.memory.len() as u64
+            && segment.index_bytes() <= self.index.memory.len() as u64
+    }
+}
+
+/// Keeps a map alive for as long as any slice of its log.
+struct LogOwner(Arc<Maps>);
+
+impl AsRef<[u8]> for LogOwner {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.log.memory
+    }
+}
+
+/// A segment as it was at one moment.
+pub struct View {
+    pub segment: Segment,
+    pub maps: Arc<Maps>,
+}
+
+impl View {
+    fn index(&self) -> Result<&[[u8; ENTRY_LEN]]> {
+        let len = self.segment.index_bytes() as usize;
+        let populated = self.maps.index_populated.load(Ordering::Relaxed);
+        if populated < len {
+            self.maps.index.populate(populated..len)?;
+            self.maps.index_populated.fetch_max(len, Ordering::Relaxed);
+        }
+        Ok(self.maps.index.memory[..len].as_chunks().0)
+    }
+
+    fn entry(&self, number: usize) -> Result<IndexEntry> {
+        IndexEntry::read(&self.index()?[number]).ok_or_else(|| {
+            let at = (number * ENTRY_LEN) as u64;
+            Error::damaged(&self.maps.index.path, at, "an index entry fails its checksum")
+        })
+    }
+
+    /// How many batches there are for which `before` holds, given that those come first.
+    fn count_while(&self, before: impl Fn(IndexEntry) -> bool) -> Result<usize> {
+        let (mut low, mut high) = (0, self.segment.batches as usize);
+        while low < high {
+            let middle = low.midpoint(high);
+            if before(self.entry(middle)?) { low = middle + 1 } else { high = middle }
+        }
+        Ok(low)
+    }
+
+    /// The entry of the batch that holds `offset`, and its number.
+    pub fn find(&self, offset: Offset) -> Result<(usize, IndexEntry)> {
+        let number = self.count_while(|entry| entry.offset <= offset)?.saturating_sub(1);
+        Ok((number, self.entry(number)?))
+    }
+
+    pub fn first_appended_since(&self, time: Timestamp) -> Result<Offset> {
+        match self.count_while(|entry| entry.appended < time)? {
+            number if number as u64 == self.segment.batches => Ok(self.segment.end),
+            number => Ok(self.entry(number)?.offset),
+        }
+    }
+
+    /// The batches of this segment that hold `offsets`, as many as fit in `room` bytes.
+    pub fn read(
+        &self,
+        offsets: Range<Offset>,
+        room: u64,
+        at_least_one: bool,
+    ) -> Result<Vec<StoredBatch>> {
+        let (first, start) = self.find(offsets.start)?;
+        let end_of = |entry: &IndexEntry| entry.position as usize + entry.len as usize;
+        let mut entries = Vec::new();
+        for number in first..self.segment.batches as usize {
+            let entry = self.entry(number)?;
+            let fits = (end_of(&entry) - start.position as usize) as u64 <= room;
+            if entry.offset >= offsets.end || !(fits || (at_least_one && number == first)) {
+                break;
+            }
+            entries.push(entry);
+        }
+        let Some(last) = entries.last() else { return Ok(Vec::new()) };
+        self.maps.log.populate(start.position as usize..end_of(last))?;
+
+        let log = Bytes::from_owner(LogOwner(self.maps.clone()));
+        let mut batches = Vec::with_capacity(entries.len());
+        for entry in &entries {
+            let bytes = log.slice(entry.position as usize..end_of(entry));
+            let checked = batch::check(&bytes).and_then(|extent| {
+                let placed = extent.offset == entry.offset && extent.len == bytes.len();
+                placed.then_some(extent).ok_or("a batch has the wrong offset or length")
+            });
+            match checked {
+                Ok(extent) => {
+                    let offsets = entry.offset..entry.offset + u64::from(extent.count);
+                    batches.push(StoredBatch { offsets, appended: entry.appended, bytes });
+                }
+                // What comes before the damage is good. The reader meets the damage next.
+                Err(_) if !batches.is_empty() || !at_least_one => break,
+                Err(why) => {
+                    return Err(Error::damaged(&self.maps.log.path, entry.position.into(), why));
+                }
+            }
+        }
+        Ok(batches)
+    }
+}

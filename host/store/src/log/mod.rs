@@ -1,0 +1,195 @@
+//! The logs of all partitions, and reading from them. A log is a folder of segments.
+
+mod index;
+mod mapped;
+mod segment;
+mod writer;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use verdict_core::{Offset, PartitionId, Timestamp};
+
+pub use mapped::StoredBatch;
+use mapped::{Maps, View};
+use segment::Segment;
+pub use writer::LogWriter;
+pub(crate) use writer::Unsynced;
+
+use crate::{Error, Result, files};
+
+/// Each takes two of the 65,530 maps that Linux allows a process.
+const MAX_MAPPED_SEGMENTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+/// Every segment and its length. A checkpoint records it.
+pub(crate) type Manifest = BTreeMap<PartitionId, Log>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Log {
+    /// Relative to the folder of all topics.
+    folder: PathBuf,
+    segments: VecDeque<Segment>,
+}
+
+pub struct Logs {
+    root: PathBuf,
+    shelf: Mutex<Shelf>,
+}
+
+struct Shelf {
+    logs: Manifest,
+    mapped: LruCache<(PartitionId, Offset), Arc<Maps>>,
+    /// Each partition written since the last checkpoint, and the first offset written.
+    written: BTreeMap<PartitionId, Offset>,
+    /// Files and folders that the last checkpoint may still refer to.
+    doomed: Vec<PathBuf>,
+    unwritten: segment::Unwritten,
+}
+
+impl Logs {
+    /// Puts the folder back as the manifest describes it.
+    pub(crate) fn recover(root: PathBuf, logs: Manifest) -> Result<Logs> {
+        let mut known = std::collections::HashSet::new();
+        for log in logs.values() {
+            let folder = root.join(&log.folder);
+            for segment in &log.segments {
+                segment.recover(&folder)?;
+                known.extend(segment.paths(&folder));
+            }
+            known.extend(folder.ancestors().take(2).map(Path::to_path_buf));
+        }
+        let mut folders = vec![root.clone()];
+        while let Some(folder) = folders.pop() {
+            for path in files::list(&folder)? {
+                if !known.contains(&path) {
+                    files::remove(&path)?;
+                } else if path.is_dir() {
+                    folders.push(path);
+                }
+            }
+        }
+        let (written, doomed, unwritten) = Default::default();
+        let mut mapped = LruCache::unbounded();
+        mapped.resize(MAX_MAPPED_SEGMENTS);
+        Ok(Logs { root, shelf: Mutex::new(Shelf { logs, mapped, written, doomed, unwritten }) })
+    }
+
+    /// Readers wait until this is dropped.
+    pub fn writer(&self) -> LogWriter<'_> {
+        LogWriter { root: &self.root, shelf: self.shelf.lock() }
+    }
+
+    /// Runs `read` on the first segment for which `before` is false. It may block on the disk.
+    fn with_segment<T>(
+        &self,
+        partition: PartitionId,
+        before: impl Fn(&Segment) -> bool,
+        read: impl Fn(&View) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let attempt = |rebuild_index: bool| {
+            let mut guard = self.shelf.lock();
+            let Shelf { logs, mapped, .. } = &mut *guard;
+            let Some(log) = logs.get(&partition) else { return Ok(None) };
+            let Some(&segment) = log.segments.get(log.segments.partition_point(&before)) else {
+                return Ok(None);
+            };
+            let key = (partition, segment.base);
+            let folder = || self.root.join(&log.folder);
+            if rebuild_index {
+                index::rebuild(&folder(), &segment)?;
+            }
+            let maps = match mapped.get(&key).filter(|maps| maps.cover(&segment) && !rebuild_index)
+            {
+                Some(maps) => maps.clone(),
+                None => {
+                    let maps = Arc::new(Maps::open(&folder(), &segment)?);
+                    mapped.put(key, maps.clone());
+                    maps
+                }
+            };
+            drop(guard);
+            read(&View { segment, maps }).map(Some)
+        };
+        match attempt(false) {
+            Err(Error::Damaged { path, .. }) if path.extension() == Some("index".as_ref()) => {
+                attempt(true)
+            }
+            result => result,
+        }
+    }
+
+    /// Runs `read` on the segment that holds `offset`.
+    fn at_offset<T>(
+        &self,
+        partition: PartitionId,
+        offset: Offset,
+        read: impl Fn(&View) -> Result<T>,
+    ) -> Result<T> {
+        let read =
+            |view: &View| if offset < view.segment.base { Err(Error::Gone) } else { read(view) };
+        self.with_segment(partition, |segment| segment.end <= offset, read)?.ok_or(Error::Gone)
+    }
+
+    /// The batches that hold the ascending ranges `wanted`, as far as `max_bytes` reaches. There is
+    /// always at least one, so a large message cannot wedge its reader.
+    pub fn read(
+        &self,
+        partition: PartitionId,
+        wanted: &[Range<Offset>],
+        max_bytes: u64,
+    ) -> Result<Vec<StoredBatch>> {
+        let mut batches: Vec<StoredBatch> = Vec::new();
+        let mut room = max_bytes;
+        for range in wanted {
+            loop {
+                let from = batches.last().map_or(range.start, |b| b.offsets.end.max(range.start));
+                if from >= range.end {
+                    break;
+                }
+                let first = batches.is_empty();
+                let more =
+                    self.at_offset(partition, from, |v| v.read(from..range.end, room, first))?;
+                if more.is_empty() {
+                    return Ok(batches);
+                }
+                room = room.saturating_sub(more.iter().map(|b| b.bytes().len() as u64).sum());
+                batches.extend(more);
+            }
+        }
+        Ok(batches)
+    }
+
+    /// The first message appended at or after `time`, if there is one.
+    pub fn first_since(&self, partition: PartitionId, time: Timestamp) -> Result<Option<Offset>> {
+        self.with_segment(partition, |s| s.last_append < time, |v| v.first_appended_since(time))
+    }
+
+    pub fn append_time(&self, partition: PartitionId, offset: Offset) -> Result<Timestamp> {
+        self.at_offset(partition, offset, |view| Ok(view.find(offset)?.1.appended))
+    }
+
+    /// The bytes of the segments that hold `offset` and everything after it.
+    pub fn bytes_from(&self, partition: PartitionId, offset: Offset) -> u64 {
+        let shelf = self.shelf.lock();
+        let segments = shelf.logs.get(&partition).into_iter().flat_map(|log| &log.segments);
+        segments.filter(|segment| segment.end > offset).map(|segment| segment.bytes).sum()
+    }
+
+    /// Where the log must start for its segments to fit in `max_bytes`. The last one always stays.
+    pub fn start_to_fit(&self, partition: PartitionId, max_bytes: u64) -> Offset {
+        let shelf = self.shelf.lock();
+        let segments = shelf.logs.get(&partition).into_iter().flat_map(|log| &log.segments);
+        let mut total = 0;
+        let kept = segments.rev().enumerate().take_while(|(from_last, segment)| {
+            total += segment.bytes;
+            total <= max_bytes || *from_last == 0
+        });
+        kept.last().map_or(0, |(_, segment)| segment.base)
+    }
+}

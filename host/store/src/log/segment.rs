@@ -1,0 +1,96 @@
+//! One segment of a partition: a file of batches and its index, appended to with `write`.
+
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use verdict_core::{Batch, Offset, Timestamp};
+
+use super::index::{self, ENTRY_LEN, IndexEntry};
+use crate::error::At;
+use crate::{Error, Result, batch, files};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Segment {
+    pub base: Offset,
+    pub end: Offset,
+    pub bytes: u64,
+    pub batches: u64,
+    pub last_append: Timestamp,
+}
+
+/// Batches and their index entries, gathered for one write to each file.
+#[derive(Default)]
+pub struct Unwritten {
+    log: Vec<u8>,
+    index: Vec<u8>,
+}
+
+impl Segment {
+    pub fn starting_at(base: Offset) -> Segment {
+        Segment { base, end: base, bytes: 0, batches: 0, last_append: Timestamp(0) }
+    }
+
+    pub fn log_path(&self, folder: &Path) -> PathBuf {
+        folder.join(format!("{:020}.log", self.base))
+    }
+
+    pub fn index_path(&self, folder: &Path) -> PathBuf {
+        folder.join(format!("{:020}.index", self.base))
+    }
+
+    pub fn paths(&self, folder: &Path) -> [PathBuf; 2] {
+        [self.log_path(folder), self.index_path(folder)]
+    }
+
+    pub fn index_bytes(&self) -> u64 {
+        self.batches * ENTRY_LEN as u64
+    }
+
+    pub fn push(&mut self, batch: &Batch, appended: Timestamp, unwritten: &mut Unwritten) {
+        let (offset, position, len) = (self.end, self.bytes as u32, batch.bytes.len() as u32);
+        batch::write_at(offset, &batch.bytes, &mut unwritten.log);
+        IndexEntry { offset, appended, position, len }.write(&mut unwritten.index);
+        self.end += u64::from(batch.count);
+        self.bytes += u64::from(len);
+        self.batches += 1;
+        self.last_append = appended;
+    }
+
+    /// Writes what was pushed. Opening the files each time costs microseconds, and means that no
+    /// number of partitions can run the broker out of file handles.
+    pub fn write(&self, folder: &Path, unwritten: &mut Unwritten) -> Result<()> {
+        let ends = [(&mut unwritten.log, self.bytes), (&mut unwritten.index, self.index_bytes())];
+        for (path, (bytes, end)) in self.paths(folder).iter().zip(ends) {
+            if !bytes.is_empty() {
+                files::open(path)?.write_all_at(bytes, end - bytes.len() as u64).at(path)?;
+                bytes.clear();
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts the files back to what the checkpoint recorded; the journal has the rest.
+    pub fn recover(&self, folder: &Path) -> Result<()> {
+        let log_path = self.log_path(folder);
+        let len = cut(&log_path, self.bytes)?;
+        if len < self.bytes {
+            let problem =
+                format!("it is missing or cut short, and should have {} bytes", self.bytes);
+            return Err(Error::damaged(&log_path, len, problem));
+        }
+        if cut(&self.index_path(folder), self.index_bytes())? < self.index_bytes() {
+            index::rebuild(folder, self)?;
+        }
+        Ok(())
+    }
+}
+
+/// Shortens a file to `len` if it is longer, and returns the length that it had.
+fn cut(path: &Path, len: u64) -> Result<u64> {
+    let had = if path.exists() { path.metadata().at(path)?.len() } else { 0 };
+    if had > len {
+        files::open(path)?.set_len(len).at(path)?;
+    }
+    Ok(had)
+}
