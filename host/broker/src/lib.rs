@@ -1,1 +1,135 @@
+//! A running broker: the rules of `verdict-core` over the files of `verdict-store`.
+//!
+//! [`Broker`] is the one API that front ends and the runtime call. Three threads work behind it:
+//! one commits, one expires leases, and one applies retention and TTLs.
 
+mod admin;
+mod alarm;
+mod clock;
+mod commit;
+mod committer;
+mod consume;
+mod describe;
+mod error;
+mod fetch;
+mod group;
+mod message;
+mod publish;
+mod pull;
+mod retention;
+mod shared;
+mod signal;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+pub use admin::Position;
+pub use commit::Commit;
+pub use consume::{Claim, Consumer};
+pub use describe::{HandlerInfo, Hold, PartitionInfo, SubscriptionInfo, TopicInfo};
+pub use error::{Error, Result};
+pub use fetch::{Fetch, Fetched};
+pub use group::PartitionLoad;
+pub use message::{Message, Messages};
+pub use publish::{NewMessage, Publisher};
+pub use pull::{Pull, Pulled, Receipt};
+pub use verdict_core as rules;
+pub use verdict_store::batch::{Header, Headers};
+
+use shared::Shared;
+use verdict_store::Store;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub data: PathBuf,
+    /// The most that a message's key, value and headers may come to.
+    pub max_message_bytes: u64,
+    /// Publishing stops when less than this is free, so that consumers can still settle.
+    pub disk_reserve_bytes: u64,
+}
+
+/// A cheap handle on the broker.
+#[derive(Clone)]
+pub struct Broker {
+    shared: Arc<Shared>,
+}
+
+/// The broker's threads. Stopping them is what makes a stop clean.
+pub struct Workers {
+    shared: Arc<Shared>,
+    committer: JoinHandle<()>,
+    sweepers: [JoinHandle<()>; 2],
+}
+
+impl Broker {
+    /// Recovers the data folder and starts serving it.
+    pub fn open(config: Config) -> Result<(Broker, Workers)> {
+        let Store { state, tables, logs, journal, checkpoints, replayed, folder } =
+            Store::open(&config.data)?;
+        tracing::info!(data = %config.data.display(), replayed, "opened the data folder");
+        let (shared, inbox) = Shared::new(config, state, tables, logs, folder);
+        let committer = committer::Committer::new(shared.clone(), journal, checkpoints, replayed)?;
+
+        let committer = spawn("commit", move || committer.run(&inbox));
+        let sweepers = [("leases", pull::expire_leases as fn(&_)), ("retention", retention::run)];
+        let sweepers = sweepers.map(|(name, sweep)| {
+            let shared = shared.clone();
+            spawn(name, move || sweep(&shared))
+        });
+        Ok((Broker { shared: shared.clone() }, Workers { shared, committer, sweepers }))
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.shared.config
+    }
+
+    pub fn now(&self) -> rules::Timestamp {
+        self.shared.clock.now()
+    }
+
+    /// Looks something up in the catalog.
+    pub fn catalog<T>(&self, read: impl FnOnce(&rules::Catalog) -> rules::Result<T>) -> Result<T> {
+        self.shared.read(|state, _| read(&state.catalog))
+    }
+
+    /// Changes whenever a topic, subscription or handler does.
+    pub fn catalog_changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.shared.catalog_changed.subscribe()
+    }
+
+    /// Resolves if storage fails. The broker then confirms nothing more, and should be stopped.
+    pub async fn failed(&self) {
+        let _ = self.shared.failure.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Runs work that may wait for the disk, away from the network threads.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Arc<Shared>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let shared = self.shared.clone();
+        tokio::task::spawn_blocking(move || work(&shared)).await.map_err(|_| Error::Stopping)?
+    }
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    thread::Builder::new().name(name.into()).spawn(work).expect("the system can start a thread")
+}
+
+impl Workers {
+    /// Commits what is waiting and writes a checkpoint. Returns the failure, if there was one.
+    pub fn stop(self) -> Result<()> {
+        self.shared.lease_alarm.cancel();
+        self.shared.retention_alarm.cancel();
+        for sweeper in self.sweepers {
+            sweeper.join().expect("a sweeper does not panic");
+        }
+        self.shared.inbox.stop();
+        self.committer.join().expect("the committer does not panic");
+        self.shared.check_healthy()
+    }
+}

@@ -1,1 +1,200 @@
+//! Runs handlers and assignors as sandboxed WebAssembly components.
+//!
+//! Guests run on threads of their own and yield every few milliseconds, so one that spins or sleeps
+//! stalls neither the network nor another handler. The catalog says what should run; this crate
+//! watches it, and keeps one group of streams going for each handler.
 
+mod assignor;
+mod bare;
+mod bindings;
+mod bundled;
+mod cache;
+mod capabilities;
+mod error;
+mod group;
+mod handler;
+mod logs;
+mod members;
+mod memory;
+mod sandbox;
+mod stream;
+mod ticker;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use verdict_node::rules::{Deployment, HandlerId};
+use verdict_node::{Broker, Position};
+
+pub use bare::bare_call_rate;
+pub use bundled::{ASSIGNORS, HANDLERS, bundled};
+pub use error::{Error, Result};
+pub use group::GroupStatus;
+pub use logs::{Line, Origin};
+pub use members::Member;
+pub use sandbox::MAX_PLUGIN_BYTES;
+
+use group::Group;
+use sandbox::{Program, Sandbox, World};
+
+/// How long a deploy waits for its streams to get their partitions before it answers anyway.
+const START_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Runtime(Arc<Shared>);
+
+struct Shared {
+    broker: Broker,
+    sandbox: Arc<Sandbox>,
+    threads: tokio::runtime::Handle,
+    owned_threads: Mutex<Option<tokio::runtime::Runtime>>,
+    groups: Mutex<HashMap<HandlerId, Arc<Group>>>,
+    stopping: watch::Sender<bool>,
+}
+
+/// A component that compiles, links, and exports `handle`.
+pub struct HandlerCode {
+    bytes: Bytes,
+    program: Program,
+}
+
+impl HandlerCode {
+    pub fn hash(&self) -> &str {
+        self.program.hash()
+    }
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+impl Runtime {
+    /// Starts every deployed handler, in the background. All instances share `memory_budget` bytes.
+    pub fn start(broker: Broker, memory_budget: u64) -> Result<Runtime> {
+        let sandbox = Sandbox::new(broker.config().data.join("compiled"), memory_budget)?;
+        let threads = tokio::runtime::Builder::new_multi_thread()
+            .thread_name("guest")
+            .worker_threads(cores())
+            .enable_all()
+            .build()
+            .map_err(|error| Error::Host(error.into()))?;
+        let runtime = Runtime(Arc::new(Shared {
+            broker,
+            sandbox: Arc::new(sandbox),
+            threads: threads.handle().clone(),
+            owned_threads: Mutex::new(Some(threads)),
+            groups: Mutex::default(),
+            stopping: watch::Sender::new(false),
+        }));
+        runtime.0.threads.spawn(runtime.clone().follow_catalog());
+        Ok(runtime)
+    }
+
+    async fn follow_catalog(self) {
+        let mut changes = self.0.broker.catalog_changes();
+        let mut kept = None;
+        while let Ok(handlers) = self.0.broker.catalog(|catalog| {
+            // Under the engine's lock, so that no handler is deployed between look and removal.
+            self.0.groups.lock().retain(|&id, _| catalog.handlers.get(id).is_some());
+            Ok(catalog.handlers.iter().cloned().collect::<Vec<_>>())
+        }) {
+            handlers.iter().for_each(|handler| drop(self.group(handler.id)));
+            let deployments =
+                handlers.iter().flat_map(|h| h.previous.iter().chain([&h.deployment]));
+            let hashes = deployments.map(|deployment| deployment.plugin.hash.clone()).collect();
+            if kept.as_ref() != Some(&hashes) {
+                self.0.sandbox.prune_cache(kept.insert(hashes));
+            }
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    fn group(&self, id: HandlerId) -> Arc<Group> {
+        self.0.groups.lock().entry(id).or_insert_with(|| Group::start(&self.0, id)).clone()
+    }
+
+    fn group_named(&self, name: &str) -> Result<Arc<Group>> {
+        Ok(self.group(self.0.broker.catalog(|catalog| Ok(catalog.handler(name)?.id))?))
+    }
+
+    pub async fn compile_handler(&self, bytes: Bytes) -> Result<HandlerCode> {
+        let program = self.0.sandbox.compile(bytes.clone(), World::Handler).await?;
+        Ok(HandlerCode { bytes, program })
+    }
+
+    /// The code that a handler runs now, for a deploy that changes only its options.
+    pub async fn deployed_code(&self, deployment: &Deployment) -> Result<HandlerCode> {
+        self.compile_handler(self.0.stored_code(&deployment.plugin.hash).await?).await
+    }
+
+    /// Tries the code in the sandbox that it will get, and only then deploys it.
+    /// Returns how many messages it has to run.
+    pub async fn deploy(
+        &self,
+        name: &str,
+        code: HandlerCode,
+        deployment: Deployment,
+        from: Position,
+    ) -> Result<u64> {
+        deployment.check().map_err(verdict_node::Error::from)?;
+        bundled(ASSIGNORS, "assignor", &deployment.assignor)?;
+        let (wanted, budget) = (deployment.memory_bytes, self.0.sandbox.budget.total);
+        if wanted > budget {
+            let (wanted, budget) = (ByteSize(wanted), ByteSize(budget));
+            let problem =
+                format!("a memory limit of {wanted} is more than all plugins share ({budget})");
+            return Err(Error::Unfit(problem));
+        }
+        let (sandbox, program, trial) =
+            (self.0.sandbox.clone(), code.program.clone(), deployment.clone());
+        let trial =
+            async move { handler::Instance::new(&sandbox, &program, &trial).await.map(drop) };
+        let trial = self.0.threads.spawn(trial).await.map_err(|_| verdict_node::Error::Stopping)?;
+        trial.map_err(|fault| Error::Unfit(format!("the handler cannot start: {fault}")))?;
+
+        let backlog = self.0.broker.deploy(name, deployment, code.bytes, from).await?;
+        self.await_start(name).await;
+        Ok(backlog)
+    }
+
+    /// Waits until the handler's present version has its streams and partitions.
+    pub async fn await_start(&self, name: &str) {
+        let handler = self.0.broker.catalog(|c| c.handler(name).map(|h| (h.id, h.version)));
+        if let Ok((id, version)) = handler {
+            let _ = tokio::time::timeout(START_WAIT, self.group(id).reaches(version)).await;
+        }
+    }
+
+    pub fn status(&self, handler: HandlerId) -> GroupStatus {
+        self.0.groups.lock().get(&handler).map(|group| group.status()).unwrap_or_default()
+    }
+
+    /// The handler's output from line number `from` on, waiting up to `wait` for there to be some.
+    pub async fn logs(&self, name: &str, from: u64, wait: Duration) -> Result<Vec<Line>> {
+        Ok(self.group_named(name)?.log.read(from, wait).await)
+    }
+
+    /// Lets calls in progress finish, within a few seconds, and proposes their verdicts.
+    pub async fn stop(&self) {
+        self.0.stopping.send_replace(true);
+        // Each group listens until its last stream has ended.
+        self.0.stopping.closed().await;
+        if let Some(threads) = self.0.owned_threads.lock().take() {
+            threads.shutdown_background();
+        }
+    }
+}
+
+impl Shared {
+    async fn stored_code(&self, hash: &str) -> Result<Bytes> {
+        let code = self.broker.plugin_code(hash.into()).await?;
+        code.ok_or_else(|| Error::Unfit("that version's code is no longer stored".into()))
+    }
+}

@@ -12,8 +12,8 @@ use super::lease::Grant;
 use super::{Consumer, Lease, Report};
 use crate::ids::Counter;
 use crate::{
-    Command, Error, Event, Fate, Handler, HandlerId, KeyHash, LeaseId, Offset, Order, Outcome,
-    PartitionId, Policy, Result, State, Subscription, Tables, Timestamp, Until, Waiting,
+    Catalog, Command, Error, Event, Fate, Handler, HandlerId, KeyHash, LeaseId, Offset, Order,
+    Outcome, PartitionId, Policy, Result, State, Subscription, Tables, Timestamp,
 };
 
 /// With this few keys held, listing them beats looking up each key of a batch.
@@ -49,6 +49,10 @@ pub enum Offer {
 }
 
 impl<'a> Dispatcher<'a> {
+    pub fn catalog(&self) -> &'a Catalog {
+        &self.state.catalog
+    }
+
     /// Every partition that it reads, its dead letters last.
     pub(super) fn partitions(&self) -> Vec<PartitionId> {
         let mut partitions = self.state.catalog.partitions_of(self.subscription);
@@ -149,7 +153,7 @@ impl<'a> Dispatcher<'a> {
         Ok(Offer::Nothing(soonest))
     }
 
-    fn new_lease(
+    pub(super) fn new_lease(
         &mut self,
         handler: Option<&Handler>,
         partition: PartitionId,
@@ -176,7 +180,7 @@ impl<'a> Dispatcher<'a> {
         })
     }
 
-    fn record(
+    pub(super) fn record(
         &mut self,
         lease: &Lease,
         holder: &Consumer,
@@ -293,10 +297,13 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Gives up a lease whose messages could not be read, and rests its partition until `retry`.
-    pub fn release_unreadable(&mut self, lease: &Lease, why: String, retry: Timestamp) {
-        if self.release(lease.id, 0..Offset::MAX) {
+    /// Returns false if the lease was over anyway.
+    pub fn release_unreadable(&mut self, lease: &Lease, why: String, retry: Timestamp) -> bool {
+        let released = self.release(lease.id, 0..Offset::MAX);
+        if released {
             self.lane(lease.partition).unreadable = Some((why, retry));
         }
+        released
     }
 
     /// The leases whose time is up, and when the next one's will be.
@@ -314,54 +321,6 @@ impl<'a> Dispatcher<'a> {
             self.lane(id).closed = moving.contains(&id);
         }
         self.ledger.lanes.values().all(|lane| !lane.closed || lane.leases == 0)
-    }
-
-    /// Leases one unsettled message to an operator, taking it from its consumer if it has one.
-    pub fn seize(
-        &mut self,
-        partition: PartitionId,
-        offset: Offset,
-        now: Timestamp,
-    ) -> Result<Lease> {
-        let track = self.track(partition)?;
-        let offsets = offset..offset.saturating_add(1);
-        let waiting = track.progress.waiting.get(self.tables, offset)?;
-        let unread = track.progress.unread(self.tables, offset..offsets.end.min(track.end)).next();
-        let holds = |g: &&Grant| g.lease.partition == partition && g.open.contains(&offset);
-        if let Some(held) = self.ledger.grants.values().find(holds).map(|grant| grant.lease.id) {
-            self.release(held, offsets.clone());
-        }
-        if (waiting.is_none() && unread.transpose()?.is_none())
-            || self.lane(partition).is_taken(offset)
-        {
-            let problem = format!("there is no unsettled message at offset {offset}");
-            return Err(Error::Conflict(problem));
-        }
-        let pick = Pick::Waited([(offset, waiting.map(|w| w.attempts).unwrap_or_default())].into());
-        let offsets = self.lane(partition).take_pick(&pick, false);
-        let lease = self.new_lease(None, partition, offsets, pick)?;
-        let (name, subscription) = ("operator".into(), self.subscription.id);
-        self.record(&lease, &Consumer { name, subscription, handler: None }, None, now);
-        Ok(lease)
-    }
-
-    /// Ends the wait of a message that is delayed or blocked.
-    pub fn retry_now(
-        &mut self,
-        partition: PartitionId,
-        offset: Offset,
-        now: Timestamp,
-    ) -> Result<()> {
-        let waiting = self.track(partition)?.progress.waiting.get(self.tables, offset)?;
-        let lane = self.lane(partition);
-        let waiting = waiting.filter(|w| w.until != Until::Turn && !lane.is_taken(offset));
-        let waiting = waiting.ok_or_else(|| {
-            Error::Conflict(format!("no message at offset {offset} is waiting for a retry"))
-        })?;
-        let fate = Fate::Wait(Waiting { until: Until::Time(now), ..waiting });
-        let outcome = Outcome { offsets: offset..offset + 1, fate };
-        lane.take(std::slice::from_ref(&outcome.offsets));
-        self.propose(partition, vec![outcome], false)
     }
 
     pub(super) fn observe(&mut self, event: Event) {

@@ -58,6 +58,13 @@ impl Dispatcher<'_> {
         if now < suspension.next_probe { Err(Some(suspension.next_probe)) } else { Ok(true) }
     }
 
+    pub(super) fn probe_now(&mut self, now: Timestamp) {
+        for suspension in self.ledger.health.values_mut().flat_map(|health| &mut health.suspension)
+        {
+            suspension.next_probe = now;
+        }
+    }
+
     /// Call this before proposing the answer, so that no message is settled ahead of a death.
     pub(super) fn note_answer(&mut self, consumer: &Consumer) -> Result<()> {
         if let Some(handler) = self.current_handler(consumer) {

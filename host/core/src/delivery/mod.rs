@@ -10,6 +10,7 @@ mod health;
 mod lane;
 mod lease;
 mod limits;
+mod operator;
 mod round;
 mod status;
 

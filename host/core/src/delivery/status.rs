@@ -38,6 +38,7 @@ pub struct PartitionStatus {
     pub topic: Arc<str>,
     pub id: PartitionId,
     pub owner: Option<String>,
+    pub end: Offset,
     pub unsettled: u64,
     /// Why its log cannot be read.
     pub problem: Option<String>,
@@ -99,6 +100,7 @@ impl Dispatcher<'_> {
                     topic: self.state.catalog.topics[id.topic].name.clone(),
                     id,
                     owner: track.progress.owner.clone(),
+                    end: track.end,
                     unsettled,
                     problem: unreadable.map(|(why, _)| why.clone()),
                 });

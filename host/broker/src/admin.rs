@@ -1,0 +1,157 @@
+//! Administration: commands that need the leader's help to be put together.
+
+use std::collections::{BTreeMap, HashSet};
+
+use bytes::Bytes;
+use verdict_core::{
+    Command, Deployment, Offset, PartitionId, Reply, Round, Start, SubscriptionId, Timestamp,
+};
+
+use crate::{Broker, Claim, Result};
+
+/// Where a user wants a subscription to start.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Position {
+    #[default]
+    Earliest,
+    Latest,
+    /// The first message appended at or after this time.
+    Time(Timestamp),
+}
+
+impl Broker {
+    /// Journals a command, and returns its reply once it is durable and applied.
+    pub async fn commit(&self, command: Command) -> Result<Reply> {
+        self.shared.inbox.propose(vec![command], None).done().await
+    }
+
+    /// Turns a position into offsets, since applying a command cannot read the logs.
+    pub async fn resolve(&self, position: Position, topics: Vec<String>) -> Result<Start> {
+        let time = match position {
+            Position::Earliest => return Ok(Start::Earliest),
+            Position::Latest => return Ok(Start::Latest),
+            Position::Time(time) => time,
+        };
+        self.blocking(move |shared| {
+            let mut offsets = shared.read(|state, _| {
+                let mut ends = BTreeMap::new();
+                for topic in &topics {
+                    let partitions = state.catalog.topic(topic)?.partition_ids();
+                    ends.extend(partitions.map(|id| (id, state.partitions[&id].end)));
+                }
+                Ok(ends)
+            })?;
+            for (&partition, offset) in &mut offsets {
+                *offset = shared.logs.first_since(partition, time)?.unwrap_or(*offset);
+            }
+            Ok(Start::At(offsets))
+        })
+        .await
+    }
+
+    /// Returns how many messages the handler has to run.
+    pub async fn deploy(
+        &self,
+        name: &str,
+        deployment: Deployment,
+        code: Bytes,
+        from: Position,
+    ) -> Result<u64> {
+        let topics = deployment.topics().iter().map(|t| t.topic.clone()).collect();
+        let start = self.resolve(from, topics).await?;
+        let (name, deployment, bytes) = (name.into(), Box::new(deployment), code.len() as u64);
+        let command = Command::Deploy { name, deployment, code, start };
+        Ok(self.shared.admit(vec![command], bytes).await?.done().await?.messages())
+    }
+
+    /// The code of a plugin that a handler runs, or could roll back to.
+    pub async fn plugin_code(&self, hash: String) -> Result<Option<Bytes>> {
+        self.blocking(move |shared| shared.read(|state, tables| state.plugin_code(tables, &hash)))
+            .await
+    }
+
+    /// Starts a subscription over from a position. Returns how many messages will run.
+    pub async fn replay(&self, name: &str, from: Position) -> Result<u64> {
+        let topics = self.catalog(|catalog| {
+            let topics = catalog.subscription(name)?.topics.iter();
+            Ok(topics.map(|&id| catalog.topics[id].name.to_string()).collect())
+        })?;
+        let start = self.resolve(from, topics).await?;
+        Ok(self.commit(Command::Replay { name: name.into(), start }).await?.messages())
+    }
+
+    /// Drops every message of a subscription that no consumer holds. Returns how many.
+    pub async fn purge(&self, name: &str) -> Result<u64> {
+        let (id, ends) = self.shared.read(|state, _| {
+            let subscription = state.catalog.subscription(name)?;
+            let partitions = state.catalog.partitions_of(subscription).into_iter();
+            let partitions = partitions.chain([subscription.dead]);
+            let ends: Vec<_> = partitions.map(|id| (id, state.partitions[&id].end)).collect();
+            Ok((subscription.id, ends))
+        })?;
+        let mut purged = 0;
+        for (partition, end) in ends {
+            loop {
+                let (dropped, commit) = self
+                    .blocking(move |s| {
+                        s.propose(id, |d, _| d.drop_oldest(partition, end, u64::MAX))
+                    })
+                    .await?;
+                if dropped == 0 {
+                    break;
+                }
+                commit.done().await?;
+                purged += dropped;
+            }
+        }
+        Ok(purged)
+    }
+
+    fn locate(&self, name: &str, topic: &str, index: u32) -> Result<(SubscriptionId, PartitionId)> {
+        self.catalog(|c| Ok((c.subscription(name)?.id, c.topic(topic)?.partition(index)?)))
+    }
+
+    /// Ends the wait of a message that is delayed or blocked.
+    pub async fn retry_now(
+        &self,
+        name: &str,
+        topic: &str,
+        index: u32,
+        offset: Offset,
+    ) -> Result<()> {
+        let (id, partition) = self.locate(name, topic, index)?;
+        let ((), commit) = self
+            .blocking(move |s| s.propose(id, |d, now| d.retry_now(partition, offset, now)))
+            .await?;
+        commit.done().await.map(drop)
+    }
+
+    /// Makes a dead letter of a message that is not yet settled.
+    pub async fn dead_letter_now(
+        &self,
+        name: &str,
+        topic: &str,
+        index: u32,
+        offset: Offset,
+    ) -> Result<()> {
+        let (id, partition) = self.locate(name, topic, index)?;
+        let (_, commit) = self
+            .blocking(move |shared| {
+                let (lease, last_failure) =
+                    shared.dispatch(id, |d, now| d.seize(partition, offset, now))?;
+                let reason = match last_failure.as_str() {
+                    "" => "dead-lettered by an operator".to_owned(),
+                    failure => format!("dead-lettered by an operator after: {failure}"),
+                };
+                let mut round = Round::new(lease.clone(), HashSet::new());
+                let claim = Claim::new(shared, lease);
+                for message in claim.read(&claim.lease.offsets, 0)?.iter() {
+                    let message = message?;
+                    round.bury(offset, &reason, |death| message.dead_letter(death));
+                }
+                claim.report(&mut round)
+            })
+            .await?;
+        commit.done().await.map(drop)
+    }
+}

@@ -1,0 +1,73 @@
+//! The commit seam: commands go in, and their replies come out once they are durable and applied.
+
+use std::sync::mpsc;
+
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use verdict_core::{Command, Reply};
+
+use crate::{Error, Result};
+
+/// One for each command. A command that is refused does not undo the others.
+pub type Replies = Vec<verdict_core::Result<Reply>>;
+
+pub struct Proposal {
+    pub commands: Vec<Command>,
+    pub reply: oneshot::Sender<Result<Replies>>,
+    /// The room that admission gave it, freed when it has been applied.
+    pub room: Option<OwnedSemaphorePermit>,
+}
+
+pub enum Work {
+    Commit(Proposal),
+    /// Names the last entry that the checkpoint covers.
+    CheckpointWritten(u64),
+    Stop,
+}
+
+/// The way to the commit thread. The channel has no bound of its own, since verdicts are proposed
+/// under the engine's lock: admission bounds messages, and leases and windows bound verdicts.
+pub struct Inbox(pub mpsc::Sender<Work>);
+
+/// Commands on their way through the journal, as one entry. Dropping this does not stop them.
+pub struct Commit(Option<oneshot::Receiver<Result<Replies>>>);
+
+impl Inbox {
+    pub fn propose(&self, commands: Vec<Command>, room: Option<OwnedSemaphorePermit>) -> Commit {
+        if commands.is_empty() {
+            return Commit(None);
+        }
+        let (reply, replies) = oneshot::channel();
+        let sent = self.0.send(Work::Commit(Proposal { commands, reply, room }));
+        if let Err(mpsc::SendError(Work::Commit(proposal))) = sent {
+            let _ = proposal.reply.send(Err(Error::Stopping));
+        }
+        Commit(Some(replies))
+    }
+
+    pub fn checkpoint_written(&self, index: u64) {
+        let _ = self.0.send(Work::CheckpointWritten(index));
+    }
+
+    pub fn stop(&self) {
+        let _ = self.0.send(Work::Stop);
+    }
+}
+
+impl Commit {
+    /// Whether there was nothing to commit.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub async fn replies(self) -> Result<Replies> {
+        match self.0 {
+            Some(replies) => replies.await.map_err(|_| Error::OutcomeUnknown)?,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// The last command's reply, or the first refusal.
+    pub async fn done(self) -> Result<Reply> {
+        Ok(self.replies().await?.into_iter().try_fold(Reply::Done, |_, reply| reply)?)
+    }
+}

@@ -1,0 +1,61 @@
+//! What a rebalance needs from the broker: each partition's load, and a safe way to move it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use verdict_core::{Command, PartitionId, PartitionStatus, SubscriptionId};
+
+use crate::signal::Subject;
+use crate::{Broker, Result};
+
+/// An arrival rate is the average over this long.
+const RATE_WINDOW: Duration = Duration::from_secs(10);
+
+pub struct PartitionLoad {
+    pub status: PartitionStatus,
+    pub messages_per_second: f64,
+}
+
+impl Broker {
+    /// The partitions of a subscription's topics, by topic name and then number.
+    pub async fn partition_loads(&self, id: SubscriptionId) -> Result<Vec<PartitionLoad>> {
+        self.blocking(move |shared| {
+            let (mut statuses, dead) =
+                shared.dispatch(id, |d, _| Ok((d.partition_statuses()?, d.subscription.dead)))?;
+            statuses.retain(|status| status.id != dead);
+            statuses.sort_by(|a, b| (&a.topic, a.id.index).cmp(&(&b.topic, b.id.index)));
+            let since = shared.clock.now() - RATE_WINDOW;
+            let load = |status: PartitionStatus| {
+                // A log that cannot be read still needs an owner, who will report it.
+                let first = shared.logs.first_since(status.id, since).unwrap_or(None);
+                let arrived = first.map_or(0, |first| status.end.saturating_sub(first));
+                PartitionLoad {
+                    status,
+                    messages_per_second: arrived as f64 / RATE_WINDOW.as_secs_f64(),
+                }
+            };
+            Ok(statuses.into_iter().map(load).collect())
+        })
+        .await
+    }
+
+    /// Gives partitions to new owners. Only those partitions pause: their old owners get `grace` to
+    /// finish what they hold, and then lose it.
+    pub async fn move_partitions(
+        &self,
+        subscription: SubscriptionId,
+        owners: Vec<(PartitionId, String)>,
+        grace: Duration,
+    ) -> Result<()> {
+        let moving: BTreeSet<_> = owners.iter().map(|(partition, _)| *partition).collect();
+        let listener = self.shared.signals.listen(Subject::Subscription(subscription));
+        let deadline = tokio::time::Instant::now() + grace;
+        loop {
+            let changed = listener.next_change();
+            let idle = self.shared.dispatch(subscription, |d, _| Ok(d.close_for_move(&moving)))?;
+            if idle || tokio::time::timeout_at(deadline, changed).await.is_err() {
+                return self.commit(Command::Assign { subscription, owners }).await.map(drop);
+            }
+        }
+    }
+}

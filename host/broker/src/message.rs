@@ -1,0 +1,216 @@
+//! Messages as readers see them, borrowed from the mapped log, and their dead-letter form.
+//!
+//! A dead letter is the whole message with five more headers at the end. They are found by
+//! position, so a message's own headers are safe whatever they are called.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use verdict_core::{Batch, Candidate, Death, Offset, PartitionId, Timestamp};
+use verdict_store::batch::{Builder, Header, Headers, Malformed, Records};
+use verdict_store::{Logs, StoredBatch};
+
+use crate::{Error, Result};
+
+const DEATH_HEADERS: [&str; 5] =
+    ["verdict.topic", "verdict.partition", "verdict.offset", "verdict.attempts", "verdict.reason"];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Message<'a> {
+    /// For a dead letter, these three name the original.
+    pub topic: &'a str,
+    pub partition: u32,
+    pub offset: Offset,
+    /// Its offset in the partition that it was read from.
+    pub place: Offset,
+    pub appended: Timestamp,
+    pub timestamp_ms: i64,
+    pub key: Option<&'a [u8]>,
+    /// `None` is a tombstone.
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+    pub death: Option<Death<'a>>,
+}
+
+/// What a message counts for against a byte limit.
+pub(crate) fn size<'a>(
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: impl Iterator<Item = Header<'a>>,
+) -> u64 {
+    let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+    (len(key) + len(value) + headers.map(|h| h.name.len() + len(h.value)).sum::<usize>()) as u64
+}
+
+impl<'a> Message<'a> {
+    pub fn size(&self) -> u64 {
+        size(self.key, self.value, self.headers.iter())
+    }
+
+    pub fn candidate(&self) -> Candidate<'a> {
+        Candidate { offset: self.place, key: self.key, appended: self.appended }
+    }
+
+    pub fn dead_letter(&self, death: Death<'_>) -> Batch {
+        let numbers = [self.partition.into(), self.offset, death.attempts.into()];
+        let [partition, offset, attempts] = numbers.map(|number| number.to_string());
+        let facts = [self.topic, &partition, &offset, &attempts, death.reason];
+        let facts = DEATH_HEADERS.iter().zip(facts);
+        let facts = facts.map(|(name, fact)| Header { name, value: Some(fact.as_bytes()) });
+
+        let mut letter = Builder::new(self.timestamp_ms);
+        letter.push(self.key, self.value, &self.headers.iter().chain(facts).collect_vec());
+        letter.finish()
+    }
+
+    /// The message that this dead letter is a copy of.
+    fn original(self) -> Option<Message<'a>> {
+        let own = self.headers.len().checked_sub(DEATH_HEADERS.len())?;
+        let facts = self.headers.iter().skip(own).filter_map(|h| str::from_utf8(h.value?).ok());
+        let [topic, partition, offset, attempts, reason] = facts.collect_array()?;
+        Some(Message {
+            topic,
+            partition: partition.parse().ok()?,
+            offset: offset.parse().ok()?,
+            headers: self.headers.first(own),
+            death: Some(Death { attempts: attempts.parse().ok()?, reason }),
+            ..self
+        })
+    }
+}
+
+/// Messages of one partition, in order.
+pub struct Messages {
+    topic: Arc<str>,
+    partition: u32,
+    /// Ascending, and all within the batches.
+    offsets: Vec<Range<Offset>>,
+    batches: Vec<StoredBatch>,
+    /// They are dead letters, to be seen as the messages that they were.
+    as_originals: bool,
+}
+
+/// Where to read messages from.
+pub(crate) struct Source {
+    pub topic: Arc<str>,
+    pub partition: PartitionId,
+    pub as_originals: bool,
+}
+
+impl Source {
+    /// The first of `wanted` that fit in about `max_bytes`, and at least one.
+    pub fn read(&self, logs: &Logs, wanted: &[Range<Offset>], max_bytes: u64) -> Result<Messages> {
+        let batches = logs.read(self.partition, wanted, max_bytes)?;
+        let end = batches.last().map_or(0, |last| last.offsets.end);
+        let Source { topic, partition, as_originals } = self;
+        let mut messages = Messages {
+            topic: topic.clone(),
+            partition: partition.index,
+            offsets: wanted.to_vec(),
+            batches,
+            as_originals: *as_originals,
+        };
+        messages.truncate(end);
+        Ok(messages)
+    }
+}
+
+impl Messages {
+    pub fn iter(&self) -> Iter<'_> {
+        let (ranges, batches) = (self.offsets.iter(), self.batches.iter());
+        Iter { messages: self, ranges, range: 0..0, batches, batch: None }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.offsets.iter().map(|range| range.end - range.start).sum()
+    }
+
+    /// The offset after the last message.
+    pub(crate) fn end(&self) -> Option<Offset> {
+        self.offsets.last().map(|last| last.end)
+    }
+
+    /// Drops the messages from `end` on.
+    pub(crate) fn truncate(&mut self, end: Offset) {
+        self.offsets.retain_mut(|range| {
+            range.end = range.end.min(end);
+            !range.is_empty()
+        });
+    }
+
+    pub(crate) fn keep_only(&mut self, offsets: impl Iterator<Item = Offset>) {
+        self.offsets = offsets.map(|offset| offset..offset + 1).collect();
+    }
+}
+
+pub struct Iter<'a> {
+    messages: &'a Messages,
+    ranges: std::slice::Iter<'a, Range<Offset>>,
+    range: Range<Offset>,
+    batches: std::slice::Iter<'a, StoredBatch>,
+    batch: Option<(&'a StoredBatch, Records<'a>)>,
+}
+
+impl<'a> Iterator for Iter<'a> {
+    type Item = Result<Message<'a>>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.range.is_empty() {
+            self.range = self.ranges.next()?.clone();
+        }
+        let offset = self.range.next()?;
+        let (batch, records) = loop {
+            match &mut self.batch {
+                Some((batch, records)) if offset < batch.offsets.end => break (batch, records),
+                _ => self.batch = Some(self.batches.next().map(|batch| (batch, batch.records()))?),
+            }
+        };
+        let Messages { topic, partition, as_originals, .. } = self.messages;
+        let message = records.seek(offset).and_then(|record| {
+            let message = Message {
+                topic,
+                partition: *partition,
+                offset,
+                place: offset,
+                appended: batch.appended,
+                timestamp_ms: record.timestamp_ms,
+                key: record.key,
+                value: record.value,
+                headers: record.headers,
+                death: None,
+            };
+            if *as_originals { message.original().ok_or(Malformed(offset)) } else { Ok(message) }
+        });
+        Some(message.map_err(|malformed| Error::Malformed(topic.clone(), *partition, malformed)))
+    }
+}
+
+/// What is left of a byte limit. The first message always fits, so a large one wedges nobody.
+pub(crate) struct Budget {
+    pub bytes: u64,
+    spent_any: bool,
+    pub exhausted: bool,
+}
+
+impl Budget {
+    pub fn new(bytes: u64) -> Budget {
+        Budget { bytes, spent_any: false, exhausted: false }
+    }
+
+    pub fn spend(&mut self, message: &Message<'_>) -> bool {
+        self.exhausted |= self.spent_any && message.size() > self.bytes;
+        self.spent_any = true;
+        self.bytes = self.bytes.saturating_sub(message.size());
+        !self.exhausted
+    }
+}
+
+/// Drops the offsets before `from` out of ascending ranges.
+pub(crate) fn skip_to(ranges: &mut Vec<Range<Offset>>, from: Offset) {
+    ranges.retain_mut(|range| {
+        range.start = range.start.max(from);
+        !range.is_empty()
+    });
+}

@@ -1,0 +1,161 @@
+//! The thread that drops what is past its time: for topics by retention, for subscriptions by TTL.
+//! It runs soon after a commit and when the next message comes of age, and otherwise sleeps.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use verdict_core::{
+    Command, Offset, PartitionId, Role, SubscriptionId, Timestamp, Topic, TopicSettings,
+};
+
+use crate::shared::Shared;
+use crate::{Error, Result};
+
+/// Sweeps are at least this far apart.
+pub const INTERVAL: Duration = Duration::from_millis(250);
+
+type AppendTimes = HashMap<(PartitionId, Offset), Timestamp>;
+
+pub fn run(shared: &Arc<Shared>) {
+    let mut known = AppendTimes::new();
+    shared.retention_alarm.ring_by(shared.clock.now());
+    while shared.retention_alarm.wait(&shared.clock) {
+        let now = shared.clock.now();
+        let mut sweep = Sweep { shared, now, next: None, known, used: AppendTimes::new() };
+        for subscription in sweep.limited_subscriptions() {
+            sweep.expire(subscription).unwrap_or_else(report);
+        }
+        sweep.trim_topics().unwrap_or_else(report);
+        if let Some(next) = sweep.next {
+            shared.retention_alarm.ring_by(next.max(now + INTERVAL));
+        }
+        known = sweep.used;
+    }
+}
+
+fn report(error: Error) {
+    // Anything else means that a deletion got there first.
+    if let Error::Store(error) = error
+        && !matches!(error, verdict_store::Error::Gone)
+    {
+        tracing::error!(%error, "cannot apply retention");
+    }
+}
+
+struct Sweep<'a> {
+    shared: &'a Shared,
+    now: Timestamp,
+    /// When the next message comes of age.
+    next: Option<Timestamp>,
+    /// What the last sweep looked up, and what this one has. Quiet partitions are not read again.
+    known: AppendTimes,
+    used: AppendTimes,
+}
+
+/// A partition with messages that nothing needs.
+struct Trimmable {
+    id: PartitionId,
+    role: Role,
+    settings: TopicSettings,
+    start: Offset,
+    needed: Offset,
+}
+
+impl Sweep<'_> {
+    /// If the message at `oldest` has reached `age`, the first that has not.
+    fn first_younger(
+        &mut self,
+        partition: PartitionId,
+        oldest: Offset,
+        end: Offset,
+        age: Duration,
+    ) -> Result<Option<Offset>> {
+        let appended = match self.known.get(&(partition, oldest)) {
+            Some(&time) => time,
+            None => self.shared.logs.append_time(partition, oldest)?,
+        };
+        self.used.insert((partition, oldest), appended);
+        if appended + age > self.now {
+            self.next = Timestamp::soonest(self.next, Some(appended + age));
+            return Ok(None);
+        }
+        let first =
+            self.shared.logs.first_since(partition, self.now - age + Duration::from_millis(1))?;
+        Ok(Some(first.map_or(end, |first| first.min(end))))
+    }
+
+    fn limited_subscriptions(&self) -> Vec<SubscriptionId> {
+        let engine = self.shared.engine.lock();
+        let all = engine.state().catalog.subscriptions.iter();
+        all.filter(|s| s.policy.ttl.is_some() || s.policy.max_length.is_some())
+            .map(|s| s.id)
+            .collect()
+    }
+
+    fn expire(&mut self, id: SubscriptionId) -> Result<()> {
+        self.shared.dispatch(id, |dispatcher, _| dispatcher.drop_overflow())?;
+        let (ttl, partitions) = self.shared.read(|state, _| {
+            let Some(subscription) = state.catalog.subscriptions.get(id) else {
+                return Ok((None, Vec::new()));
+            };
+            let partitions = state.catalog.partitions_of(subscription).into_iter();
+            Ok((
+                subscription.policy.ttl,
+                partitions.map(|p| (p, state.partitions[&p].end)).collect(),
+            ))
+        })?;
+        let Some(ttl) = ttl else { return Ok(()) };
+        for (partition, end) in partitions {
+            if let Some(oldest) = self.shared.dispatch(id, |d, _| d.oldest_free(partition))?
+                && let Some(young) = self.first_younger(partition, oldest, end, ttl)?
+            {
+                self.shared.dispatch(id, |d, _| d.drop_oldest(partition, young, u64::MAX))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn trim_topics(&mut self) -> Result<()> {
+        let trimmable = self.shared.read(|state, tables| {
+            let mut trimmable = Vec::new();
+            for (&id, partition) in state.partitions.iter().filter(|(_, p)| p.start < p.end) {
+                let &Topic { role, settings, .. } = &state.catalog.topics[id.topic];
+                let (start, needed) = (partition.start, partition.first_needed(tables)?);
+                trimmable.extend((start < needed).then_some(Trimmable {
+                    id,
+                    role,
+                    settings,
+                    start,
+                    needed,
+                }));
+            }
+            Ok(trimmable)
+        })?;
+        let mut trims = Vec::new();
+        for partition in trimmable {
+            match self.new_start(&partition) {
+                Ok(start) if start > partition.start => {
+                    trims.push(Command::Trim { partition: partition.id, start });
+                }
+                Ok(_) => {}
+                Err(error) => report(error),
+            }
+        }
+        self.shared.inbox.propose(trims, None);
+        Ok(())
+    }
+
+    fn new_start(&mut self, partition: &Trimmable) -> Result<Offset> {
+        let &Trimmable { id, role, settings, start, needed } = partition;
+        if role != Role::Ordinary {
+            return Ok(needed);
+        }
+        let by_age = match settings.retention {
+            Some(age) => self.first_younger(id, start, needed, age)?,
+            None => None,
+        };
+        let by_size = settings.retention_bytes.map(|max| self.shared.logs.start_to_fit(id, max));
+        Ok(by_age.max(by_size).unwrap_or(start).min(needed))
+    }
+}

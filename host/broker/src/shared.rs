@@ -1,0 +1,133 @@
+//! What the broker's threads and handles share, and the only ways into the engine.
+
+use std::sync::{Arc, mpsc};
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use verdict_core::{Command, Dispatcher, Engine, State, SubscriptionId, Tables, Timestamp};
+use verdict_store::{Folder, Logs, PagedTables};
+
+use crate::alarm::Alarm;
+use crate::clock::Clock;
+use crate::commit::{Inbox, Work};
+use crate::signal::Signals;
+use crate::{Commit, Config, Error, Result};
+
+/// Publishers wait while this many bytes of messages are on their way to the journal.
+const ADMITTED_BYTES: u64 = 32 << 20;
+
+pub struct Shared {
+    pub config: Config,
+    pub clock: Clock,
+    /// Never held while reading a log or waiting for a sync.
+    pub engine: Mutex<Engine<PagedTables>>,
+    pub logs: Logs,
+    pub inbox: Inbox,
+    pub signals: Signals,
+    pub catalog_changed: watch::Sender<()>,
+    pub lease_alarm: Alarm,
+    pub retention_alarm: Alarm,
+    pub failure: watch::Sender<Option<String>>,
+    room: Arc<Semaphore>,
+    folder: Folder,
+}
+
+impl Shared {
+    pub fn new(
+        config: Config,
+        state: State,
+        tables: PagedTables,
+        logs: Logs,
+        folder: Folder,
+    ) -> (Arc<Shared>, mpsc::Receiver<Work>) {
+        let clock = Clock::starting_no_earlier_than(state.now);
+        let (sender, receiver) = mpsc::channel();
+        let shared = Shared {
+            config,
+            engine: Mutex::new(Engine::new(state, tables, clock.now())),
+            clock,
+            logs,
+            inbox: Inbox(sender),
+            signals: Signals::default(),
+            catalog_changed: watch::Sender::default(),
+            lease_alarm: Alarm::default(),
+            retention_alarm: Alarm::default(),
+            failure: watch::Sender::default(),
+            room: Arc::new(Semaphore::new(ADMITTED_BYTES as usize)),
+            folder,
+        };
+        (Arc::new(shared), receiver)
+    }
+
+    /// Records that the state can no longer be trusted or stored, and stops committing.
+    pub fn fail(&self, cause: impl std::fmt::Display) -> Error {
+        tracing::error!(%cause, "storage failed");
+        self.failure.send_modify(|failure| {
+            failure.get_or_insert_with(|| cause.to_string());
+        });
+        self.inbox.stop();
+        Error::Failed(cause.to_string())
+    }
+
+    pub fn check_healthy(&self) -> Result<()> {
+        self.failure.borrow().clone().map_or(Ok(()), |cause| Err(Error::Failed(cause)))
+    }
+
+    pub fn checked<T>(&self, result: verdict_core::Result<T>) -> Result<T> {
+        result.map_err(|error| match error {
+            verdict_core::Error::Storage(cause) => self.fail(cause),
+            refusal => refusal.into(),
+        })
+    }
+
+    pub fn read<T>(
+        &self,
+        read: impl FnOnce(&State, &dyn Tables) -> verdict_core::Result<T>,
+    ) -> Result<T> {
+        let engine = self.engine.lock();
+        self.checked(read(engine.state(), engine.tables()))
+    }
+
+    /// Works on a subscription's leases, and sends what that proposes to the journal. Sending under
+    /// the lock keeps the journal in the order of the sequence numbers.
+    pub fn propose<T>(
+        &self,
+        subscription: SubscriptionId,
+        work: impl FnOnce(&mut Dispatcher<'_>, Timestamp) -> verdict_core::Result<T>,
+    ) -> Result<(T, Commit)> {
+        let mut engine = self.engine.lock();
+        let result =
+            engine.dispatcher(subscription).and_then(|mut d| work(&mut d, self.clock.now()));
+        let result = self.checked(result);
+        let commit = self.inbox.propose(engine.take_proposals(), None);
+        Ok((result?, commit))
+    }
+
+    /// Like [`propose`](Self::propose), for callers that do not wait for the outcome.
+    pub fn dispatch<T>(
+        &self,
+        subscription: SubscriptionId,
+        work: impl FnOnce(&mut Dispatcher<'_>, Timestamp) -> verdict_core::Result<T>,
+    ) -> Result<T> {
+        Ok(self.propose(subscription, work)?.0)
+    }
+
+    pub fn subscription_ids(&self) -> Vec<SubscriptionId> {
+        let engine = self.engine.lock();
+        engine.state().catalog.subscriptions.iter().map(|subscription| subscription.id).collect()
+    }
+
+    /// Proposes commands that add `bytes` to the store, once there is room in memory and on disk.
+    pub async fn admit(&self, commands: Vec<Command>, bytes: u64) -> Result<Commit> {
+        let wanted = bytes.min(ADMITTED_BYTES) as u32;
+        let room = self.room.clone().acquire_many_owned(wanted).await;
+        let room = room.expect("the semaphore is never closed");
+        let admitted = ADMITTED_BYTES - self.room.available_permits() as u64;
+        // Every byte is written twice: to the journal, then to its segment.
+        let free = self.folder.free_bytes()?;
+        if free < self.config.disk_reserve_bytes.saturating_add(2 * admitted.max(bytes)) {
+            return Err(Error::DiskFull { free });
+        }
+        Ok(self.inbox.propose(commands, Some(room)))
+    }
+}

@@ -1,0 +1,109 @@
+//! Asking an assignor for a plan, and checking its answer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use verdict_node::PartitionLoad;
+use verdict_node::rules::PartitionId;
+
+use crate::bindings::assignor as wit;
+use crate::members::{Member, host_name};
+use crate::sandbox::{Sandbox, World, within};
+use crate::{ASSIGNORS, Error, Result, bundled};
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+const MEMORY_BYTES: u64 = 64 << 20;
+const FALLBACK: &str = "sticky";
+
+pub struct Plan {
+    /// The partitions that get a new owner.
+    pub moves: Vec<(PartitionId, String)>,
+    /// What the handler's assignor did wrong, if the fallback had to step in.
+    pub fault: Option<String>,
+}
+
+/// An assignor that fails moves nothing that has an owner; the fallback places the rest.
+pub async fn plan(
+    sandbox: &Arc<Sandbox>,
+    assignor: &str,
+    members: &[Member],
+    loads: &[PartitionLoad],
+) -> Result<Plan> {
+    let partition = |load: &PartitionLoad| {
+        let topic = load.status.topic.to_string();
+        let by_id = |owner: &String| members.binary_search_by(|m| (*m.id).cmp(owner)).ok();
+        let owner = load.status.owner.as_ref().and_then(by_id);
+        let owner = owner.filter(|&owner| members[owner].topics.contains(&topic));
+        wit::Partition {
+            topic,
+            id: load.status.id.index,
+            lag: load.status.unsettled,
+            rate: load.messages_per_second,
+            owner: owner.map(|owner| owner as u32),
+        }
+    };
+    let partitions: Vec<_> = loads.iter().map(partition).collect();
+
+    let (owners, fault) = match ask(sandbox, assignor, members, &partitions).await {
+        Ok(owners) => (owners, None),
+        Err(fault) => {
+            let placed = ask(sandbox, FALLBACK, members, &partitions).await?;
+            let kept = partitions.iter().zip(placed).map(|(p, placed)| p.owner.unwrap_or(placed));
+            (kept.collect(), Some(fault.to_string()))
+        }
+    };
+    let changes = loads.iter().zip(&partitions).zip(owners);
+    let moved = changes.filter(|((_, partition), owner)| partition.owner != Some(*owner));
+    let moves =
+        moved.map(|((load, _), owner)| (load.status.id, members[owner as usize].id.to_string()));
+    Ok(Plan { moves: moves.collect(), fault })
+}
+
+async fn ask(
+    sandbox: &Arc<Sandbox>,
+    name: &str,
+    members: &[Member],
+    partitions: &[wit::Partition],
+) -> Result<Vec<u32>> {
+    let failed = |why: String| Error::Unfit(format!("the assignor {name:?} failed: {why}"));
+    let program = sandbox.compile(bundled(ASSIGNORS, "assignor", name)?, World::Assignor).await?;
+    let node = host_name();
+    let describe = |member: &Member| wit::Member {
+        id: member.id.to_string(),
+        topics: member.topics.clone(),
+        labels: vec![("instance".into(), member.instance.clone()), ("node".into(), node.clone())],
+    };
+    let group: Vec<_> = members.iter().map(describe).collect();
+
+    let call = async {
+        let (mut store, instance) =
+            sandbox.instantiate(&program, MEMORY_BYTES, &BTreeMap::new()).await?;
+        let assign =
+            instance.get_typed_func::<_, (Result<Vec<u32>, String>,)>(&mut store, "assign")?;
+        let _ticking = sandbox.ticker.keep_ticking();
+        Ok(assign.call_async(&mut store, (&group[..], partitions)).await?.0)
+    };
+    let answer = within(Some(TIMEOUT), call).await.map_err(|fault| failed(fault.to_string()))?;
+    answer.and_then(|owners| check(&group, partitions, owners)).map_err(failed)
+}
+
+fn check(
+    members: &[wit::Member],
+    partitions: &[wit::Partition],
+    owners: Vec<u32>,
+) -> Result<Vec<u32>, String> {
+    if owners.len() != partitions.len() {
+        return Err(format!(
+            "it named {} owners for {} partitions",
+            owners.len(),
+            partitions.len()
+        ));
+    }
+    for (wit::Partition { topic, id, .. }, &owner) in partitions.iter().zip(&owners) {
+        if !members.get(owner as usize).is_some_and(|member| member.topics.contains(topic)) {
+            return Err(format!("it gave {topic}-{id} to member {owner}, which cannot take it"));
+        }
+    }
+    Ok(owners)
+}

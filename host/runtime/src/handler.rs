@@ -1,0 +1,88 @@
+//! One instance of a handler, and one call into it.
+
+use std::time::Duration;
+
+use verdict_node::Message;
+use verdict_node::rules::{Deployment, Verdict};
+use wasmtime::Store;
+
+use crate::bindings::{BorrowedHeader, BorrowedMessage, Handle, handler};
+use crate::capabilities::{Guest, Printed};
+use crate::error::Fault;
+use crate::sandbox::{Program, Sandbox};
+
+pub struct Instance {
+    store: Store<Guest>,
+    handle: Handle<'static>,
+    /// Past this much memory it is replaced, before a slow leak can fail a call.
+    recycle_at: u64,
+    answered: bool,
+}
+
+impl Instance {
+    pub async fn new(
+        sandbox: &Sandbox,
+        program: &Program,
+        deployment: &Deployment,
+    ) -> Result<Instance, Fault> {
+        let (mut store, instance) =
+            sandbox.instantiate(program, deployment.memory_bytes, &deployment.env).await?;
+        let handle = instance.get_typed_func(&mut store, "handle").map_err(|error| {
+            error.context("its `handle` is not the function that handler.wit describes")
+        })?;
+        let memory = &store.data().memory;
+        let recycle_at = memory.limit - (memory.limit - memory.used) / 4;
+        Ok(Instance { store, handle, recycle_at, answered: false })
+    }
+
+    /// Gives it a full time slice.
+    pub fn wake(&mut self) {
+        self.store.set_epoch_deadline(1);
+    }
+
+    /// After a fault, or if this is cancelled, the instance must be dropped.
+    pub async fn call(&mut self, message: &Message<'_>, attempt: u32) -> Result<Verdict, Fault> {
+        let mut headers = Vec::new();
+        for header in message.headers.iter() {
+            headers.push(BorrowedHeader {
+                name: header.name,
+                value: header.value.unwrap_or_default(),
+            });
+        }
+        let message = BorrowedMessage {
+            topic: message.topic,
+            partition: message.partition,
+            offset: message.offset,
+            timestamp_ms: message.timestamp_ms,
+            attempt,
+            key: message.key,
+            value: message.value.unwrap_or_default(),
+            tombstone: message.value.is_none(),
+            headers: &headers,
+        };
+        let handle: &Handle<'_> = &self.handle;
+        let (verdict,) = handle.call_async(&mut self.store, (message,)).await?;
+        self.answered = true;
+        Ok(match verdict {
+            handler::Verdict::Ack => Verdict::Ack,
+            handler::Verdict::Reject(reason) => Verdict::Reject(reason),
+            handler::Verdict::Nack(retry) => Verdict::Nack {
+                reason: retry.reason,
+                after: retry.after_ms.map(|ms| Duration::from_millis(ms.into())),
+            },
+        })
+    }
+
+    pub fn take_printed(&self) -> Option<Printed> {
+        self.store.data().output.take()
+    }
+
+    /// Whether earlier calls may have left something in its memory.
+    pub fn has_history(&self) -> bool {
+        self.answered
+    }
+
+    pub fn nears_memory_limit(&self) -> bool {
+        self.store.data().memory.used > self.recycle_at
+    }
+}

@@ -1,0 +1,70 @@
+//! Guest memory: a limit for each instance, all drawn from one budget.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use wasmtime::{ResourceLimiter, Result};
+
+use crate::error::Fault;
+
+pub struct Budget {
+    pub total: u64,
+    left: AtomicU64,
+}
+
+/// What one instance has drawn. It all goes back when this is dropped.
+pub struct Account {
+    budget: Arc<Budget>,
+    pub limit: u64,
+    pub used: u64,
+}
+
+impl Budget {
+    pub fn new(total: u64) -> Arc<Budget> {
+        Arc::new(Budget { total, left: AtomicU64::new(total) })
+    }
+}
+
+impl Account {
+    pub fn new(budget: &Arc<Budget>, limit: u64) -> Account {
+        Account { budget: budget.clone(), limit, used: 0 }
+    }
+
+    /// Traps instead of declining, so that the fault names its cause whatever the guest would do.
+    fn grow(&mut self, from: usize, to: usize, max: Option<usize>, unit: usize) -> Result<bool> {
+        if max.is_some_and(|max| to > max) {
+            return Ok(false);
+        }
+        let bytes = (to - from).saturating_mul(unit) as u64;
+        if bytes > self.limit - self.used {
+            return Err(Fault::OutOfMemory(self.limit).into());
+        }
+        let draw = |left: u64| left.checked_sub(bytes);
+        if self.budget.left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, draw).is_err() {
+            return Err(Fault::BudgetSpent(self.budget.total).into());
+        }
+        self.used += bytes;
+        Ok(true)
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.budget.left.fetch_add(self.used, Ordering::Relaxed);
+    }
+}
+
+impl ResourceLimiter for Account {
+    fn memory_growing(&mut self, from: usize, to: usize, max: Option<usize>) -> Result<bool> {
+        self.grow(from, to, max, 1)
+    }
+
+    fn table_growing(&mut self, from: usize, to: usize, max: Option<usize>) -> Result<bool> {
+        self.grow(from, to, max, size_of::<usize>())
+    }
+
+    /// Each one reserves gigabytes of address space, however little it uses.
+    fn memories(&self) -> usize {
+        16
+    }
+}
