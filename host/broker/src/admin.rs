@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
 use verdict_core::{
-    Command, Deployment, Offset, PartitionId, Reply, Round, Start, SubscriptionId, Timestamp,
+    Command, Deployment, Error, Offset, PartitionId, Reply, Round, Start, SubscriptionId, Timestamp,
 };
 
 use crate::{Broker, Claim, Result};
@@ -107,15 +107,31 @@ impl Broker {
         Ok(purged)
     }
 
-    fn locate(&self, name: &str, topic: &str, index: u32) -> Result<(SubscriptionId, PartitionId)> {
-        self.catalog(|c| Ok((c.subscription(name)?.id, c.topic(topic)?.partition(index)?)))
+    /// A partition that the subscription reads. Its topic can go unnamed if there is only one.
+    fn locate(
+        &self,
+        name: &str,
+        topic: Option<&str>,
+        index: u32,
+    ) -> Result<(SubscriptionId, PartitionId)> {
+        self.catalog(|catalog| {
+            let subscription = catalog.subscription(name)?;
+            let topic = match (topic, &subscription.topics[..]) {
+                (Some(topic), _) => catalog.topic(topic)?,
+                (None, &[only]) => &catalog.topics[only],
+                (None, _) => {
+                    return Err(Error::Invalid(format!("{name:?} reads several topics; name one")));
+                }
+            };
+            Ok((subscription.id, topic.partition(index)?))
+        })
     }
 
     /// Ends the wait of a message that is delayed or blocked.
     pub async fn retry_now(
         &self,
         name: &str,
-        topic: &str,
+        topic: Option<&str>,
         index: u32,
         offset: Offset,
     ) -> Result<()> {
@@ -130,7 +146,7 @@ impl Broker {
     pub async fn dead_letter_now(
         &self,
         name: &str,
-        topic: &str,
+        topic: Option<&str>,
         index: u32,
         offset: Offset,
     ) -> Result<()> {

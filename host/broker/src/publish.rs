@@ -1,6 +1,7 @@
 //! Publishing: sorting messages into batches by partition, and keeping a few commits in flight.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use verdict_core::{Command, Offset, PartitionId, Reply, Topic, partition_for_key};
 use verdict_store::batch::{Builder, Header};
@@ -9,6 +10,7 @@ use crate::{Broker, Commit, Error, Result, message};
 
 /// A reader checks a whole batch to get one message, so batches stay small.
 const BATCH_BYTES: usize = 32 << 10;
+const MAX_BUFFERING: Duration = Duration::from_millis(20);
 const MAX_IN_FLIGHT: usize = 8;
 const MAX_HEADERS: usize = 10_000;
 
@@ -38,6 +40,7 @@ pub struct Publisher {
 struct Tally {
     messages: u64,
     bytes: u64,
+    since: Option<Instant>,
 }
 
 impl Broker {
@@ -54,16 +57,6 @@ impl Broker {
             in_flight: VecDeque::new(),
             confirmed: 0,
         })
-    }
-
-    /// Publishes one message, and returns its partition and offset once it is durable.
-    pub async fn publish(&self, topic: &str, message: NewMessage<'_>) -> Result<(u32, Offset)> {
-        let mut publisher = self.publisher(topic)?;
-        let partition = publisher.push(message)?;
-        match publisher.propose().await?.done().await? {
-            Reply::Appended(offset) => Ok((partition, offset)),
-            reply => unreachable!("an append was answered with {reply:?}"),
-        }
     }
 }
 
@@ -95,6 +88,7 @@ impl Publisher {
         let batch = self.open[index as usize].get_or_insert_with(now);
         let before = batch.encoded_len();
         batch.push(key, value, headers);
+        self.buffered.since.get_or_insert_with(Instant::now);
         self.buffered.messages += 1;
         self.buffered.bytes += (batch.encoded_len() - before) as u64;
         // Stop short of the size, so that a batch of small messages never outgrows its buffer.
@@ -115,16 +109,26 @@ impl Publisher {
         self.buffered.messages == 0
     }
 
-    /// Whether it is time to [`flush`](Self::flush). With many partitions that takes more, or each
-    /// would get only a sliver.
-    pub fn is_full(&self) -> bool {
-        self.buffered.bytes >= (u64::from(self.topic.partitions) << 12).clamp(512 << 10, 4 << 20)
+    /// Whether it is time to [`flush`](Self::flush), by size or by age. With many partitions it
+    /// takes more bytes, or each would get only a sliver.
+    pub fn is_due(&self) -> bool {
+        let enough = (u64::from(self.topic.partitions) << 12).clamp(512 << 10, 4 << 20);
+        self.buffered.bytes >= enough
+            || self.buffered.since.is_some_and(|t| t.elapsed() >= MAX_BUFFERING)
     }
 
     async fn propose(&mut self) -> Result<Commit> {
         (0..self.open.len() as u32).for_each(|index| self.close(index));
         let bytes = std::mem::take(&mut self.buffered).bytes;
         self.broker.shared.admit(std::mem::take(&mut self.closed), bytes).await
+    }
+
+    /// Commits the one message that was pushed, and returns its offset once it is durable.
+    pub async fn commit_one(mut self) -> Result<Offset> {
+        match self.propose().await?.done().await? {
+            Reply::Appended(offset) => Ok(offset),
+            reply => unreachable!("an append was answered with {reply:?}"),
+        }
     }
 
     /// Sends what is buffered to the journal. It waits only if the journal is behind.

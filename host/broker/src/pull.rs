@@ -74,14 +74,14 @@ impl Broker {
         }
     }
 
-    /// Gives one verdict on many messages. Returns, once it is durable, the receipts that it did
-    /// not apply to: their leases had ended, or they had a verdict already.
+    /// Gives one verdict on many messages. Returns, once it is durable, how many it applied to, and
+    /// the other receipts: their leases had ended, or they had a verdict already.
     pub async fn settle(
         &self,
         queue: &str,
         mut receipts: Vec<Receipt>,
         verdict: Verdict,
-    ) -> Result<Vec<Receipt>> {
+    ) -> Result<(usize, Vec<Receipt>)> {
         let subscription = self.catalog(|catalog| Ok(catalog.queue(queue)?.id))?;
         receipts.sort_unstable();
         receipts.dedup();
@@ -109,7 +109,7 @@ impl Broker {
             }
         }
         stale.retain(|receipt| !settled.contains(&(receipt.lease, receipt.place)));
-        Ok(stale)
+        Ok((settled.len(), stale))
     }
 }
 

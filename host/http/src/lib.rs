@@ -1,1 +1,59 @@
+//! The HTTP API. It translates between JSON and the broker, and holds no delivery rules.
+//! [`model`] has the bodies, which the command line shares.
 
+mod error;
+mod extract;
+mod guard;
+mod key_field;
+mod lines;
+pub mod model;
+mod routes;
+
+use std::sync::Arc;
+
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+use tokio::sync::{Mutex, watch};
+use verdict_node::Broker;
+use verdict_runtime::Runtime;
+
+use error::ApiError;
+
+#[derive(Clone)]
+struct Api {
+    broker: Broker,
+    runtime: Runtime,
+    /// Held from reading settings to committing changed ones, so that no change is overwritten.
+    changing: Arc<Mutex<()>>,
+    stopping: watch::Receiver<bool>,
+}
+
+/// Serves until `stopping` turns true and the requests in progress are answered.
+pub async fn serve(
+    listener: TcpListener,
+    broker: Broker,
+    runtime: Runtime,
+    stopping: watch::Receiver<bool>,
+) -> std::io::Result<()> {
+    let api = Api { broker, runtime, changing: Arc::default(), stopping };
+    let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
+    axum::serve(listener, routes::router(api.clone())).with_graceful_shutdown(api.stopped()).await
+}
+
+impl Api {
+    async fn stopped(mut self) {
+        let _ = self.stopping.wait_for(|&stopping| stopping).await;
+    }
+
+    /// Runs something that may wait for long, unless the broker stops first.
+    async fn unless_stopping<T, E: Into<ApiError>>(
+        &self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, ApiError> {
+        tokio::select! {
+            biased;
+            result = work => result.map_err(Into::into),
+            () = self.clone().stopped() => Err(verdict_node::Error::Stopping.into()),
+        }
+    }
+}

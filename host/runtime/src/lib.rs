@@ -129,9 +129,9 @@ impl Runtime {
         Ok(HandlerCode { bytes, program })
     }
 
-    /// The code that a handler runs now, for a deploy that changes only its options.
-    pub async fn deployed_code(&self, deployment: &Deployment) -> Result<HandlerCode> {
-        self.compile_handler(self.0.stored_code(&deployment.plugin.hash).await?).await
+    /// The code of a plugin that a handler runs, or could roll back to.
+    pub async fn stored_code(&self, hash: &str) -> Result<Bytes> {
+        self.0.stored_code(hash).await
     }
 
     /// Tries the code in the sandbox that it will get, and only then deploys it.

@@ -151,7 +151,7 @@ impl Stream<'_> {
         claim: &Claim,
         round: &mut Round,
     ) -> (Result<Verdict, Fault>, bool) {
-        let attempt = claim.lease.attempts(message.place).count.saturating_add(1);
+        let attempt = claim.lease.attempt(message.place);
         let mut call = pin!(instance.call(message, attempt));
         // Nearly every call is done at its first poll, and never needs a timer.
         let first_poll = std::future::poll_fn(|context| Poll::Ready(call.as_mut().poll(context)));

@@ -46,7 +46,12 @@ impl Lease {
         self.may_meet_held_keys
     }
 
-    pub fn attempts(&self, offset: Offset) -> Attempts {
+    /// Which delivery of this message this is, from 1.
+    pub fn attempt(&self, offset: Offset) -> u32 {
+        self.attempts(offset).count.saturating_add(1)
+    }
+
+    pub(crate) fn attempts(&self, offset: Offset) -> Attempts {
         self.waited.as_ref().and_then(|waited| waited.get(&offset).copied()).unwrap_or_default()
     }
 }
