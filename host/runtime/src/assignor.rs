@@ -1,15 +1,16 @@
 //! Asking an assignor for a plan, and checking its answer.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use verdict_node::PartitionLoad;
 use verdict_node::rules::PartitionId;
 
 use crate::bindings::assignor as wit;
+use crate::compiler::World;
+use crate::error::Fault;
 use crate::members::{Member, host_name};
-use crate::sandbox::{Sandbox, World, within};
+use crate::sandbox::{Sandbox, within};
 use crate::{ASSIGNORS, Error, Result, bundled};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -25,7 +26,7 @@ pub struct Plan {
 
 /// An assignor that fails moves nothing that has an owner; the fallback places the rest.
 pub async fn plan(
-    sandbox: &Arc<Sandbox>,
+    sandbox: &Sandbox,
     assignor: &str,
     members: &[Member],
     loads: &[PartitionLoad],
@@ -61,13 +62,14 @@ pub async fn plan(
 }
 
 async fn ask(
-    sandbox: &Arc<Sandbox>,
+    sandbox: &Sandbox,
     name: &str,
     members: &[Member],
     partitions: &[wit::Partition],
 ) -> Result<Vec<u32>> {
     let failed = |why: String| Error::Unfit(format!("the assignor {name:?} failed: {why}"));
-    let program = sandbox.compile(bundled(ASSIGNORS, "assignor", name)?, World::Assignor).await?;
+    let program =
+        sandbox.compiler(0).compile(bundled(ASSIGNORS, "assignor", name)?, World::Assignor).await?;
     let node = host_name();
     let describe = |member: &Member| wit::Member {
         id: member.id.to_string(),
@@ -84,7 +86,9 @@ async fn ask(
         let _ticking = sandbox.ticker.keep_ticking();
         Ok(assign.call_async(&mut store, (&group[..], partitions)).await?.0)
     };
-    let answer = within(Some(TIMEOUT), call).await.map_err(|fault| failed(fault.to_string()))?;
+    let answer = within(Some(TIMEOUT), call)
+        .await
+        .map_err(|fault| failed(Fault::from(fault).to_string()))?;
     answer.and_then(|owners| check(&group, partitions, owners)).map_err(failed)
 }
 

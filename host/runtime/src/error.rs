@@ -32,6 +32,12 @@ pub enum Fault {
     BudgetSpent(u64),
 }
 
+impl Fault {
+    pub fn backtrace(&self) -> &str {
+        if let Fault::Trap { backtrace, .. } = self { backtrace } else { "" }
+    }
+}
+
 impl From<wasmtime::Error> for Fault {
     fn from(error: wasmtime::Error) -> Fault {
         if let Some(fault) = error.downcast_ref::<Fault>() {

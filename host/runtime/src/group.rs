@@ -9,10 +9,10 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use verdict_node::rules::{Handler, HandlerId, Source};
 
+use crate::compiler::World;
 use crate::logs::Log;
 use crate::members::{self, Member};
-use crate::sandbox::World;
-use crate::stream::{self, Version};
+use crate::stream::{self, Setting};
 use crate::{Result, Shared, assignor};
 
 /// How long a call in progress may go on once its stream is stopped or its partition moves.
@@ -42,7 +42,6 @@ impl Group {
             shared: shared.clone(),
             group: group.clone(),
             id_prefix: members::id_prefix(shared.broker.now()),
-            version: None,
             streams: BTreeMap::new(),
             retiring: JoinSet::new(),
         };
@@ -71,12 +70,12 @@ struct Supervisor {
     shared: Arc<Shared>,
     group: Arc<Group>,
     id_prefix: String,
-    version: Option<Arc<Version>>,
     streams: BTreeMap<Arc<str>, RunningStream>,
     retiring: JoinSet<()>,
 }
 
 struct RunningStream {
+    version: u32,
     task: JoinHandle<()>,
     /// Dropping it asks the stream to stop.
     stop: watch::Sender<()>,
@@ -88,7 +87,7 @@ impl Supervisor {
             () = self.follow_catalog(id) => {}
             _ = stopping.wait_for(|&stopping| stopping) => {}
         }
-        self.retire(|_| true);
+        self.retire(|_, _| true);
         self.retiring.join_all().await;
     }
 
@@ -121,22 +120,8 @@ impl Supervisor {
     }
 
     async fn rebalance(&mut self, handler: Handler, members: Vec<Member>) -> Result<()> {
-        let version = match &self.version {
-            Some(running) if running.handler.version == handler.version => running.clone(),
-            _ => self.switch_to(handler).await?,
-        };
-        for Member { id, .. } in &members {
-            self.streams.entry(id.clone()).or_insert_with(|| {
-                let (stop, stopped) = watch::channel(());
-                RunningStream {
-                    task: tokio::spawn(stream::run(version.clone(), id.clone(), stopped)),
-                    stop,
-                }
-            });
-        }
-        self.retire(|id| members.iter().all(|member| member.id != *id));
-
-        let Version { broker, sandbox, handler, .. } = &*version;
+        self.start_streams(&handler, &members).await?;
+        let Shared { broker, sandbox, .. } = &*self.shared;
         let mut fault = None;
         if let Source::Topics(_) = handler.deployment.source {
             let loads = broker.partition_loads(handler.subscription).await?;
@@ -155,24 +140,36 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Loads a new version, and stops the old one's streams. The new ones take the same ids, and so
-    /// the same partitions; leases keep them from overtaking a call that is still running.
-    async fn switch_to(&mut self, handler: Handler) -> Result<Arc<Version>> {
-        let Shared { broker, sandbox, .. } = &*self.shared;
+    /// A new version's streams take over the ids of the old ones, and so their partitions. Leases
+    /// keep them from overtaking a call that is still running.
+    async fn start_streams(&mut self, handler: &Handler, members: &[Member]) -> Result<()> {
+        let shared = self.shared.clone();
         let hash = &handler.deployment.plugin.hash;
-        let program =
-            sandbox.load(hash.clone(), World::Handler, self.shared.stored_code(hash)).await?;
-        let (broker, sandbox, group) = (broker.clone(), sandbox.clone(), self.group.clone());
-        self.retire(|_| true);
-        Ok(self
-            .version
-            .insert(Arc::new(Version { broker, sandbox, group, handler, program }))
-            .clone())
+        let mut programs = Vec::new();
+        for number in (handler.id.0 as usize..).take(members.len()) {
+            let compiler = shared.sandbox.compiler(number);
+            programs
+                .push(compiler.load(hash.clone(), World::Handler, shared.stored_code(hash)).await?);
+        }
+        self.retire(|id, stream| {
+            stream.version != handler.version || members.iter().all(|member| member.id != *id)
+        });
+        for (Member { id, .. }, program) in members.iter().zip(programs) {
+            self.streams.entry(id.clone()).or_insert_with(|| {
+                let (shared, group) = (shared.clone(), self.group.clone());
+                let setting = Setting { shared, group, handler: handler.clone(), program };
+                let (stop, stopped) = watch::channel(());
+                let task = tokio::spawn(stream::run(setting, id.clone(), stopped));
+                RunningStream { version: handler.version, task, stop }
+            });
+        }
+        Ok(())
     }
 
-    fn retire(&mut self, which: impl Fn(&Arc<str>) -> bool) {
+    fn retire(&mut self, which: impl Fn(&Arc<str>, &RunningStream) -> bool) {
         while self.retiring.try_join_next().is_some() {}
-        for (_, RunningStream { mut task, stop }) in self.streams.extract_if(.., |id, _| which(id))
+        for (_, RunningStream { mut task, stop, .. }) in
+            self.streams.extract_if(.., |id, s| which(id, s))
         {
             drop(stop);
             self.retiring.spawn(async move {

@@ -7,16 +7,18 @@ use verdict_node::rules::{Deployment, Verdict};
 use wasmtime::Store;
 
 use crate::bindings::{BorrowedHeader, BorrowedMessage, Handle, handler};
-use crate::capabilities::{Guest, Printed};
+use crate::capabilities::{Guest, Output};
+use crate::compiler::Program;
 use crate::error::Fault;
-use crate::sandbox::{Program, Sandbox};
+use crate::sandbox::Sandbox;
+
+pub type Answer = wasmtime::Result<(handler::Verdict,)>;
 
 pub struct Instance {
     store: Store<Guest>,
     handle: Handle<'static>,
     /// Past this much memory it is replaced, before a slow leak can fail a call.
     recycle_at: u64,
-    answered: bool,
 }
 
 impl Instance {
@@ -32,7 +34,7 @@ impl Instance {
         })?;
         let memory = &store.data().memory;
         let recycle_at = memory.limit - (memory.limit - memory.used) / 4;
-        Ok(Instance { store, handle, recycle_at, answered: false })
+        Ok(Instance { store, handle, recycle_at })
     }
 
     /// Gives it a full time slice.
@@ -41,14 +43,15 @@ impl Instance {
     }
 
     /// After a fault, or if this is cancelled, the instance must be dropped.
-    pub async fn call(&mut self, message: &Message<'_>, attempt: u32) -> Result<Verdict, Fault> {
-        let mut headers = Vec::new();
-        for header in message.headers.iter() {
-            headers.push(BorrowedHeader {
-                name: header.name,
-                value: header.value.unwrap_or_default(),
-            });
-        }
+    ///
+    /// It hands out wasmtime's own future, since each layer of `async` would copy the message.
+    #[inline]
+    pub fn call<'a>(
+        &'a mut self,
+        message: &Message<'a>,
+        headers: &'a [BorrowedHeader<'a>],
+        attempt: u32,
+    ) -> impl Future<Output = Answer> + use<'a> {
         let message = BorrowedMessage {
             topic: message.topic,
             partition: message.partition,
@@ -58,31 +61,41 @@ impl Instance {
             key: message.key,
             value: message.value.unwrap_or_default(),
             tombstone: message.value.is_none(),
-            headers: &headers,
+            headers,
         };
-        let handle: &Handle<'_> = &self.handle;
-        let (verdict,) = handle.call_async(&mut self.store, (message,)).await?;
-        self.answered = true;
-        Ok(match verdict {
-            handler::Verdict::Ack => Verdict::Ack,
-            handler::Verdict::Reject(reason) => Verdict::Reject(reason),
-            handler::Verdict::Nack(retry) => Verdict::Nack {
-                reason: retry.reason,
-                after: retry.after_ms.map(|ms| Duration::from_millis(ms.into())),
-            },
-        })
+        let handle: &Handle<'a> = &self.handle;
+        handle.call_async(&mut self.store, (message,))
     }
 
-    pub fn take_printed(&self) -> Option<Printed> {
-        self.store.data().output.take()
-    }
-
-    /// Whether earlier calls may have left something in its memory.
-    pub fn has_history(&self) -> bool {
-        self.answered
+    pub fn output(&self) -> &Output {
+        &self.store.data().output
     }
 
     pub fn nears_memory_limit(&self) -> bool {
         self.store.data().memory.used > self.recycle_at
     }
+}
+
+#[inline]
+pub fn headers_of<'a>(message: &Message<'a>) -> Vec<BorrowedHeader<'a>> {
+    let mut headers = Vec::new();
+    for header in message.headers.iter() {
+        headers.push(BorrowedHeader { name: header.name, value: header.value.unwrap_or_default() });
+    }
+    headers
+}
+
+pub fn is_ack(answer: &Answer) -> bool {
+    matches!(answer, Ok((handler::Verdict::Ack,)))
+}
+
+pub fn verdict_of(answer: Answer) -> Result<Verdict, Fault> {
+    Ok(match answer?.0 {
+        handler::Verdict::Ack => Verdict::Ack,
+        handler::Verdict::Reject(reason) => Verdict::Reject(reason),
+        handler::Verdict::Nack(retry) => Verdict::Nack {
+            reason: retry.reason,
+            after: retry.after_ms.map(|ms| Duration::from_millis(ms.into())),
+        },
+    })
 }

@@ -10,6 +10,7 @@ mod bindings;
 mod bundled;
 mod cache;
 mod capabilities;
+mod compiler;
 mod error;
 mod group;
 mod handler;
@@ -33,14 +34,15 @@ use verdict_node::{Broker, Position};
 
 pub use bare::bare_call_rate;
 pub use bundled::{ASSIGNORS, HANDLERS, bundled};
+pub use compiler::MAX_PLUGIN_BYTES;
 pub use error::{Error, Result};
 pub use group::GroupStatus;
 pub use logs::{Line, Origin};
 pub use members::Member;
-pub use sandbox::MAX_PLUGIN_BYTES;
 
+use compiler::{Program, World};
 use group::Group;
-use sandbox::{Program, Sandbox, World};
+use sandbox::Sandbox;
 
 /// How long a deploy waits for its streams to get their partitions before it answers anyway.
 const START_WAIT: Duration = Duration::from_secs(10);
@@ -48,9 +50,9 @@ const START_WAIT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Runtime(Arc<Shared>);
 
-struct Shared {
+pub(crate) struct Shared {
     broker: Broker,
-    sandbox: Arc<Sandbox>,
+    sandbox: Sandbox,
     threads: tokio::runtime::Handle,
     owned_threads: Mutex<Option<tokio::runtime::Runtime>>,
     groups: Mutex<HashMap<HandlerId, Arc<Group>>>,
@@ -76,7 +78,8 @@ fn cores() -> usize {
 impl Runtime {
     /// Starts every deployed handler, in the background. All instances share `memory_budget` bytes.
     pub fn start(broker: Broker, memory_budget: u64) -> Result<Runtime> {
-        let sandbox = Sandbox::new(broker.config().data.join("compiled"), memory_budget)?;
+        let sandbox = Sandbox::new(&broker.config().data.join("compiled"), memory_budget)
+            .map_err(Error::Host)?;
         let threads = tokio::runtime::Builder::new_multi_thread()
             .thread_name("guest")
             .worker_threads(cores())
@@ -85,7 +88,7 @@ impl Runtime {
             .map_err(|error| Error::Host(error.into()))?;
         let runtime = Runtime(Arc::new(Shared {
             broker,
-            sandbox: Arc::new(sandbox),
+            sandbox,
             threads: threads.handle().clone(),
             owned_threads: Mutex::new(Some(threads)),
             groups: Mutex::default(),
@@ -125,7 +128,7 @@ impl Runtime {
     }
 
     pub async fn compile_handler(&self, bytes: Bytes) -> Result<HandlerCode> {
-        let program = self.0.sandbox.compile(bytes.clone(), World::Handler).await?;
+        let program = self.0.sandbox.compiler(0).compile(bytes.clone(), World::Handler).await?;
         Ok(HandlerCode { bytes, program })
     }
 
@@ -152,10 +155,10 @@ impl Runtime {
                 format!("a memory limit of {wanted} is more than all plugins share ({budget})");
             return Err(Error::Unfit(problem));
         }
-        let (sandbox, program, trial) =
-            (self.0.sandbox.clone(), code.program.clone(), deployment.clone());
-        let trial =
-            async move { handler::Instance::new(&sandbox, &program, &trial).await.map(drop) };
+        let (shared, program, trial) = (self.0.clone(), code.program.clone(), deployment.clone());
+        let trial = async move {
+            handler::Instance::new(&shared.sandbox, &program, &trial).await.map(drop)
+        };
         let trial = self.0.threads.spawn(trial).await.map_err(|_| verdict_node::Error::Stopping)?;
         trial.map_err(|fault| Error::Unfit(format!("the handler cannot start: {fault}")))?;
 

@@ -2,7 +2,8 @@
 //! without waiting for them to be synced.
 
 use std::collections::VecDeque;
-use std::pin::pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -10,14 +11,15 @@ use std::time::Duration;
 use itertools::Itertools;
 use tokio::sync::watch;
 use verdict_node::rules::{Handler, Round, Verdict};
-use verdict_node::{Broker, Claim, Commit, Consumer, Message};
+use verdict_node::{Claim, Commit, Consumer, Message, Messages};
 
-use crate::capabilities::Printed;
+use crate::Shared;
+use crate::compiler::Program;
 use crate::error::Fault;
 use crate::group::Group;
-use crate::handler::Instance;
+use crate::handler::{self, Answer, Instance};
 use crate::logs::Origin;
-use crate::sandbox::{Program, Sandbox, within};
+use crate::sandbox::within;
 
 /// A batch also ends with its time slice, and the next is sized to match.
 const MAX_BATCH: u64 = 8192;
@@ -30,28 +32,37 @@ const SLOW_CALL: Duration = Duration::from_millis(10);
 const REST: Duration = Duration::from_secs(1);
 const MAX_STDERR_IN_REASON: usize = 300;
 
-/// What all the streams of one version of a handler have in common.
-pub struct Version {
-    pub broker: Broker,
-    pub sandbox: Arc<Sandbox>,
+pub struct Setting {
+    pub shared: Arc<Shared>,
     pub group: Arc<Group>,
     pub handler: Handler,
     pub program: Program,
 }
 
-struct Stream<'a> {
-    version: &'a Version,
+struct Stream {
+    setting: Setting,
     consumer: Consumer,
     /// Made when there is work, so an idle handler holds no guest memory.
     instance: Option<Instance>,
     window: VecDeque<Commit>,
 }
 
+/// One lease, being worked through.
+struct Batch {
+    claim: Claim,
+    round: Round,
+    instance: Instance,
+    /// Earlier calls may have left something in the instance's memory.
+    instance_used: bool,
+    /// How many messages it has got through.
+    handled: u64,
+    fault: Option<Fault>,
+}
+
 /// Runs until `stop` is closed. It may also be aborted: what it holds then goes back.
-pub async fn run(version: Arc<Version>, id: Arc<str>, mut stop: watch::Receiver<()>) {
-    let Ok(consumer) = version.broker.stream(id, &version.handler) else { return };
-    let mut stream =
-        Stream { version: &version, consumer, instance: None, window: VecDeque::new() };
+pub async fn run(setting: Setting, id: Arc<str>, mut stop: watch::Receiver<()>) {
+    let Ok(consumer) = setting.shared.broker.stream(id, &setting.handler) else { return };
+    let mut stream = Stream { setting, consumer, instance: None, window: VecDeque::new() };
     let mut batch_size = 1;
     loop {
         let claim = tokio::select! {
@@ -61,12 +72,12 @@ pub async fn run(version: Arc<Version>, id: Arc<str>, mut stop: watch::Receiver<
         };
         // The subscription is gone, or the broker is.
         let Ok(claim) = claim else { return };
-        match stream.work(claim).await {
+        let worked = stream.work(claim).await;
+        let problem = worked.as_ref().err().map(|fault| format!("a stream cannot run: {fault}"));
+        stream.setting.group.report_problem(problem);
+        match worked {
             Ok(handled) => batch_size = (handled * 2).clamp(batch_size.div_ceil(2), MAX_BATCH),
-            Err(fault) => {
-                version.group.report_problem(Some(format!("a stream cannot run: {fault}")));
-                let _ = tokio::time::timeout(REST, stop.changed()).await;
-            }
+            Err(_) => drop(tokio::time::timeout(REST, stop.changed()).await),
         }
         while stream.window.len() > WINDOW
             && let Some(oldest) = stream.window.pop_front()
@@ -80,128 +91,131 @@ pub async fn run(version: Arc<Version>, id: Arc<str>, mut stop: watch::Receiver<
     }
 }
 
-impl Stream<'_> {
+impl Stream {
     /// Returns how many messages it got through. It fails if the broker, not a message, is why the
     /// handler cannot run.
     async fn work(&mut self, claim: Claim) -> Result<u64, Fault> {
-        let Version { sandbox, program, handler, group, broker } = self.version;
-        let mut instance = match self.instance.take() {
+        let Setting { shared, handler, program, .. } = &self.setting;
+        let instance_used = self.instance.is_some();
+        let instance = match self.instance.take() {
             Some(instance) => instance,
-            None => Instance::new(sandbox, program, &handler.deployment).await?,
+            None => Instance::new(&shared.sandbox, program, &handler.deployment).await?,
         };
-        let Ok((messages, mut round)) = claim.open(MAX_BATCH_BYTES) else { return Ok(0) };
-        let _ticking = sandbox.ticker.keep_ticking();
-        instance.wake();
+        let Ok((messages, round)) = claim.open(MAX_BATCH_BYTES) else { return Ok(0) };
+        let mut batch = Batch { claim, round, instance, instance_used, handled: 0, fault: None };
+        self.call_each(&mut batch, &messages).await;
 
-        let started = broker.now();
-        let (mut handled, mut failure, mut answered) = (0, None, false);
-        for message in messages.iter() {
-            let Ok(message) = message.inspect_err(|error| claim.give_up(error)) else { break };
-            handled += 1;
-            if !round.admit(message.candidate(), started) {
-                continue;
-            }
-            let (result, yielded) = self.call(&mut instance, &message, &claim, &mut round).await;
-            let printed = instance.take_printed();
-            if let Some(printed) = &printed {
-                group.log.write_printed(broker.now(), &message, printed);
-            }
-            answered |= result.is_ok();
-            let verdict = match result {
-                Ok(Verdict::Ack) => {
-                    round.ack(message.place);
-                    None
-                }
-                Ok(verdict) => Some(verdict),
-                Err(fault) => self.judge(failure.insert(fault), &instance, &message, printed),
-            };
-            if let Some(verdict) = verdict {
-                round.rule(message.candidate(), verdict, broker.now(), |d| message.dead_letter(d));
-            }
-            if yielded || failure.is_some() || round.is_stopped() || instance.nears_memory_limit() {
-                break;
-            }
-        }
-
-        let was_suspended =
-            claim.lease.probe || (failure.is_some() && self.consumer.is_suspended());
+        let Batch { claim, mut round, instance, handled, fault, .. } = batch;
+        let watched = claim.lease.probe || fault.is_some();
+        let was_suspended = watched && self.consumer.is_suspended();
         self.report(&claim, &mut round);
-        match &failure {
-            None if claim.lease.probe && answered => {
-                tracing::info!(handler = %handler.name, "recovered")
-            }
-            Some(fault) if !was_suspended && self.consumer.is_suspended() => {
-                tracing::warn!(handler = %handler.name, fault = ?fault.to_string(), "suspended");
-            }
+        let name = &self.setting.handler.name;
+        match (was_suspended, watched && self.consumer.is_suspended()) {
+            (false, true) => tracing::warn!(handler = %name, "suspended after ten faults in a row"),
+            (true, false) => tracing::info!(handler = %name, "no longer suspended"),
             _ => {}
         }
-        if let Some(fault @ Fault::BudgetSpent(_)) = failure {
-            return Err(fault);
+        match fault {
+            Some(fault @ Fault::BudgetSpent(_)) => return Err(fault),
+            None if !instance.nears_memory_limit() => self.instance = Some(instance),
+            _ => {}
         }
-        group.report_problem(None);
-        self.instance = (failure.is_none() && !instance.nears_memory_limit()).then_some(instance);
         Ok(handled)
     }
 
-    /// Calls the handler. Also returns whether the call gave up the thread, which ends the batch.
-    async fn call(
+    /// The hot loop. It stops early at a fault, or when a call has had to give up the thread.
+    async fn call_each(&mut self, batch: &mut Batch, messages: &Messages) {
+        let shared = self.setting.shared.clone();
+        let _ticking = shared.sandbox.ticker.keep_ticking();
+        batch.instance.wake();
+        let started = shared.broker.now();
+        for message in messages.iter() {
+            let message = match &message {
+                Ok(message) => message,
+                Err(error) => return batch.claim.give_up(error),
+            };
+            batch.handled += 1;
+            if !batch.round.admit(message.candidate(), started) {
+                continue;
+            }
+            let (headers, attempt) =
+                (handler::headers_of(message), batch.claim.lease.attempt(message.place));
+            let (answer, yielded) = {
+                let mut call = pin!(batch.instance.call(message, &headers, attempt));
+                // Nearly every call is done at its first poll, and never needs a timer.
+                match poll_fn(|context| Poll::Ready(call.as_mut().poll(context))).await {
+                    Poll::Ready(answer) => (answer, false),
+                    Poll::Pending => {
+                        let rest = self.finish_call(call, message, &batch.claim, &mut batch.round);
+                        (Box::pin(rest).await, true)
+                    }
+                }
+            };
+            if handler::is_ack(&answer) && batch.instance.output().is_empty() {
+                batch.round.ack(message.place);
+            } else {
+                self.record(batch, message, handler::verdict_of(answer));
+            }
+            batch.instance_used = true;
+            let stopped = batch.fault.is_some() || batch.round.is_stopped();
+            if yielded || stopped || batch.instance.nears_memory_limit() {
+                return;
+            }
+        }
+    }
+
+    async fn finish_call(
         &mut self,
-        instance: &mut Instance,
+        mut call: Pin<&mut impl Future<Output = Answer>>,
         message: &Message<'_>,
         claim: &Claim,
         round: &mut Round,
-    ) -> (Result<Verdict, Fault>, bool) {
-        let attempt = claim.lease.attempt(message.place);
-        let mut call = pin!(instance.call(message, attempt));
-        // Nearly every call is done at its first poll, and never needs a timer.
-        let first_poll = std::future::poll_fn(|context| Poll::Ready(call.as_mut().poll(context)));
-        if let Poll::Ready(result) = first_poll.await {
-            return (result, false);
-        }
-        let timeout = self.version.handler.deployment.timeout;
-        let rest = async {
-            if let Ok(result) = tokio::time::timeout(SLOW_CALL, &mut call).await {
-                return result;
+    ) -> Answer {
+        let timeout = self.setting.handler.deployment.timeout;
+        let finish = async {
+            if let Ok(answer) = tokio::time::timeout(SLOW_CALL, &mut call).await {
+                return answer;
             }
             self.report(claim, round);
             claim.release_from(message.place + 1);
             call.await
         };
-        (Box::pin(within(timeout, rest)).await, true)
+        within(timeout, finish).await
     }
 
-    /// Logs a fault, and returns it as a verdict if the message is to pay for it.
-    fn judge(
-        &self,
-        fault: &Fault,
-        instance: &Instance,
-        message: &Message<'_>,
-        printed: Option<Printed>,
-    ) -> Option<Verdict> {
-        let log = |text: &str| {
-            self.version.group.log.write(self.version.broker.now(), message, Origin::Broker, text);
-        };
-        match fault {
-            Fault::BudgetSpent(_) => return None,
-            Fault::OutOfMemory(_) if instance.has_history() => {
-                log(&format!("{fault}; running the message again on a new instance"));
-                return None;
+    /// Logs what a call printed, and records its verdict or fault.
+    fn record(&self, batch: &mut Batch, message: &Message<'_>, result: Result<Verdict, Fault>) {
+        let (log, now) = (&self.setting.group.log, self.setting.shared.broker.now());
+        let printed = batch.instance.output().take();
+        log.write_printed(now, message, &printed);
+        let note = |text: String| log.write(now, message, Origin::Broker, &text);
+
+        let verdict = match result.map_err(|fault| &*batch.fault.insert(fault)) {
+            Ok(verdict) => verdict,
+            // These two need not be the message's doing, so it goes back at no cost.
+            Err(Fault::BudgetSpent(_)) => return,
+            Err(fault @ Fault::OutOfMemory(_)) if batch.instance_used => {
+                return note(format!("{fault}; running the message again on a new instance"));
             }
-            Fault::Trap { cause, backtrace } => log(&format!("{cause}\n{backtrace}")),
-            Fault::OutOfMemory(_) | Fault::TimedOut(_) => log(&fault.to_string()),
-        }
-        // A panic or an uncaught exception says on stderr what the trap does not.
-        let stderr = printed.map(|printed| printed.stderr).unwrap_or_default();
-        let tail =
-            String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(MAX_STDERR_IN_REASON)..]);
-        Some(Verdict::Fault(match tail.split_whitespace().join(" ") {
-            words if words.is_empty() => fault.to_string(),
-            words => format!("{fault}; stderr: {words}"),
-        }))
+            Err(fault) => {
+                note(format!("{fault}\n{}", fault.backtrace()));
+                Verdict::Fault(reason_for(fault, &printed.stderr))
+            }
+        };
+        batch.round.rule(message.candidate(), verdict, now, |death| message.dead_letter(death));
     }
 
     fn report(&mut self, claim: &Claim, round: &mut Round) {
         let commit = claim.report(round).map(|(_, commit)| commit);
         self.window.extend(commit.ok().filter(|commit| !commit.is_empty()));
+    }
+}
+
+/// A panic or an uncaught exception says on stderr what its trap does not.
+fn reason_for(fault: &Fault, stderr: &[u8]) -> String {
+    let tail = &stderr[stderr.len().saturating_sub(MAX_STDERR_IN_REASON)..];
+    match String::from_utf8_lossy(tail).split_whitespace().join(" ") {
+        words if words.is_empty() => fault.to_string(),
+        words => format!("{fault}; stderr: {words}"),
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use wasmtime::Engine;
+use wasmtime::EngineWeak;
 
 /// The longest that a guest keeps a thread to itself.
 const TICK: Duration = Duration::from_millis(4);
@@ -20,17 +20,16 @@ pub struct Ticker {
 pub struct Ticking<'a>(&'a Ticker);
 
 impl Ticker {
-    pub fn start(engine: &Engine) -> std::io::Result<Ticker> {
+    pub fn start(engines: Vec<EngineWeak>) -> std::io::Result<Ticker> {
         let users = Arc::new(AtomicUsize::new(0));
-        let (engine, count) = (engine.weak(), users.clone());
+        let count = users.clone();
         let thread = thread::Builder::new().name("epoch".into()).spawn(move || {
             loop {
                 if count.load(Ordering::Acquire) == 0 {
                     thread::park();
                 }
                 thread::sleep(TICK);
-                let Some(engine) = engine.upgrade() else { return };
-                engine.increment_epoch();
+                engines.iter().filter_map(EngineWeak::upgrade).for_each(|e| e.increment_epoch());
             }
         })?;
         Ok(Ticker { users, thread: thread.thread().clone() })

@@ -45,12 +45,13 @@ impl Output {
         Pipe { output: self.clone(), origin }
     }
 
-    #[inline]
-    pub fn take(&self) -> Option<Printed> {
-        self.0.written.load(Ordering::Relaxed).then(|| {
-            self.0.written.store(false, Ordering::Relaxed);
-            std::mem::take(&mut *self.0.printed.lock())
-        })
+    pub fn is_empty(&self) -> bool {
+        !self.0.written.load(Ordering::Relaxed)
+    }
+
+    pub fn take(&self) -> Printed {
+        self.0.written.store(false, Ordering::Relaxed);
+        std::mem::take(&mut *self.0.printed.lock())
     }
 }
 
