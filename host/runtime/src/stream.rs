@@ -30,6 +30,8 @@ const WINDOW: usize = 4;
 const SLOW_CALL: Duration = Duration::from_millis(10);
 /// The wait before trying again for memory or an instance.
 const REST: Duration = Duration::from_secs(1);
+/// An instance with nothing to do for this long gives its memory back.
+const IDLE: Duration = Duration::from_secs(60);
 const MAX_STDERR_IN_REASON: usize = 300;
 
 pub struct Setting {
@@ -69,6 +71,10 @@ pub async fn run(setting: Setting, id: Arc<str>, mut stop: watch::Receiver<()>) 
             biased;
             _ = stop.changed() => return,
             claim = stream.consumer.claim(batch_size) => claim,
+            () = tokio::time::sleep(IDLE), if stream.instance.is_some() => {
+                stream.instance = None;
+                continue;
+            }
         };
         // The subscription is gone, or the broker is.
         let Ok(claim) = claim else { return };

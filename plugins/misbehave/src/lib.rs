@@ -32,7 +32,7 @@ impl Guest for Misbehave {
 
         let order = std::env::var("ALWAYS").unwrap_or(value);
         let (action, rest) = order.split_once(' ').unwrap_or((&order, ""));
-        let number = rest.parse::<u32>().unwrap_or(u32::MAX);
+        let number = rest.split(' ').next().and_then(|word| word.parse().ok()).unwrap_or(u32::MAX);
         match action {
             // Until the given attempt, or for ever.
             "nack" if message.attempt < number => {
