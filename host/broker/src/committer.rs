@@ -195,9 +195,6 @@ impl Committer {
         let snapshot = thread.join().expect("a checkpoint does not panic")?;
         self.shared.engine.lock().durable_parts().1.advance(snapshot);
         self.journal.purge_through(index)?;
-        if self.backlog.is_none() {
-            self.journal.release_memory();
-        }
         tracing::debug!(index, "wrote a checkpoint");
         Ok(())
     }

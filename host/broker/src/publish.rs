@@ -11,7 +11,7 @@ use crate::{Broker, Commit, Error, Result, message};
 /// A reader checks a whole batch to get one message, so batches stay small.
 const BATCH_BYTES: usize = 32 << 10;
 const MAX_BUFFERING: Duration = Duration::from_millis(20);
-const MAX_IN_FLIGHT: usize = 8;
+const MAX_IN_FLIGHT: usize = 4;
 const MAX_HEADERS: usize = 10_000;
 
 #[derive(Clone, Copy, Default)]

@@ -77,12 +77,11 @@ impl Instance {
 }
 
 #[inline]
-pub fn headers_of<'a>(message: &Message<'a>) -> Vec<BorrowedHeader<'a>> {
-    let mut headers = Vec::new();
+pub fn borrow_headers<'a>(message: &Message<'a>, headers: &mut Vec<BorrowedHeader<'a>>) {
+    headers.clear();
     for header in message.headers.iter() {
         headers.push(BorrowedHeader { name: header.name, value: header.value.unwrap_or_default() });
     }
-    headers
 }
 
 pub fn is_ack(answer: &Answer) -> bool {

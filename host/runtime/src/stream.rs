@@ -22,7 +22,7 @@ use crate::logs::Origin;
 use crate::sandbox::within;
 
 /// A batch also ends with its time slice, and the next is sized to match.
-const MAX_BATCH: u64 = 8192;
+const MAX_BATCH: u64 = 16_384;
 const MAX_BATCH_BYTES: u64 = 4 << 20;
 /// Batches whose verdicts may be unsynced, which is what a crash makes run again.
 const WINDOW: usize = 4;
@@ -134,7 +134,7 @@ impl Stream {
         let shared = self.setting.shared.clone();
         let _ticking = shared.sandbox.ticker.keep_ticking();
         batch.instance.wake();
-        let started = shared.broker.now();
+        let (started, mut headers) = (shared.broker.now(), Vec::new());
         for message in messages.iter() {
             let message = match &message {
                 Ok(message) => message,
@@ -144,23 +144,25 @@ impl Stream {
             if !batch.round.admit(message.candidate(), started) {
                 continue;
             }
-            let (headers, attempt) =
-                (handler::headers_of(message), batch.claim.lease.attempt(message.place));
-            let (answer, yielded) = {
+            handler::borrow_headers(message, &mut headers);
+            let attempt = batch.claim.lease.attempt(message.place);
+            let (mut yielded, mut unusual) = (false, None);
+            {
                 let mut call = pin!(batch.instance.call(message, &headers, attempt));
-                // Nearly every call is done at its first poll, and never needs a timer.
+                // Nearly every call acks at its first poll, and never needs a timer.
                 match poll_fn(|context| Poll::Ready(call.as_mut().poll(context))).await {
-                    Poll::Ready(answer) => (answer, false),
+                    Poll::Ready(answer) if handler::is_ack(&answer) => {}
+                    Poll::Ready(answer) => unusual = Some(handler::verdict_of(answer)),
                     Poll::Pending => {
                         let rest = self.finish_call(call, message, &batch.claim, &mut batch.round);
-                        (Box::pin(rest).await, true)
+                        (yielded, unusual) =
+                            (true, Some(handler::verdict_of(Box::pin(rest).await)));
                     }
                 }
-            };
-            if handler::is_ack(&answer) && batch.instance.output().is_empty() {
-                batch.round.ack(message.place);
-            } else {
-                self.record(batch, message, handler::verdict_of(answer));
+            }
+            match unusual {
+                None if batch.instance.output().is_empty() => batch.round.ack(message.place),
+                result => self.record(batch, message, result.unwrap_or(Ok(Verdict::Ack))),
             }
             batch.instance_used = true;
             let stopped = batch.fault.is_some() || batch.round.is_stopped();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use wasmtime::EngineWeak;
 
 /// The longest that a guest keeps a thread to itself.
-const TICK: Duration = Duration::from_millis(4);
+const TICK: Duration = Duration::from_millis(8);
 
 pub struct Ticker {
     users: Arc<AtomicUsize>,

@@ -1,7 +1,7 @@
 //! The file operations and checksums that every part of the store shares.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::Write;
+use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use crc_fast::{CrcAlgorithm, Digest};
@@ -12,6 +12,25 @@ use crate::error::At;
 /// Opens a file to read and write at given positions, creating it if need be.
 pub fn open(path: &Path) -> Result<File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path).at(path)
+}
+
+/// Writes pieces one after another from `position`, without first copying them together.
+pub fn write_pieces<'a>(
+    mut file: &File,
+    position: u64,
+    pieces: impl IntoIterator<Item = &'a [u8]>,
+) -> io::Result<()> {
+    let mut pieces: Vec<_> =
+        pieces.into_iter().filter(|p| !p.is_empty()).map(IoSlice::new).collect();
+    let mut rest = &mut pieces[..];
+    file.seek(SeekFrom::Start(position))?;
+    while !rest.is_empty() {
+        match file.write_vectored(rest)? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => IoSlice::advance_slices(&mut rest, written),
+        }
+    }
+    Ok(())
 }
 
 /// Syncs a file or a folder.
@@ -45,7 +64,7 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
 /// Removes a file, or a folder with all that is in it, if it exists.
 pub fn remove(path: &Path) -> Result<()> {
     match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         removed => removed.at(path),
     }
 }
@@ -62,21 +81,20 @@ pub fn crc(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
-/// The CRC-32C of `salt` followed by `bytes`.
-pub fn salted_crc(salt: &[u8], bytes: &[u8]) -> u32 {
+/// The CRC-32C of the pieces, one after another.
+pub fn crc_of<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> u32 {
     let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-    digest.update(salt);
-    digest.update(bytes);
+    pieces.into_iter().for_each(|piece| digest.update(piece));
     digest.finalize() as u32
 }
 
 /// Appends a checksum that also covers `salt`, which says where the bytes belong.
 pub fn seal(salt: &[u8], mut bytes: Vec<u8>) -> Vec<u8> {
-    bytes.extend(salted_crc(salt, &bytes).to_le_bytes());
+    bytes.extend(crc_of([salt, &bytes]).to_le_bytes());
     bytes
 }
 
 pub fn unseal<'a>(salt: &[u8], sealed: &'a [u8]) -> Option<&'a [u8]> {
     let (bytes, crc) = sealed.split_last_chunk()?;
-    (salted_crc(salt, bytes) == u32::from_le_bytes(*crc)).then_some(bytes)
+    (crc_of([salt, bytes]) == u32::from_le_bytes(*crc)).then_some(bytes)
 }

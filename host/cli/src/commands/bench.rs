@@ -13,9 +13,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use ureq::http::Method;
 use verdict_http::model::{
-    Deploy, HandlerView, NewQueue, Order, PolicyOptions, QueueView, Size, TopicOptions,
+    Deploy, HandlerView, NewQueue, Order, PolicyOptions, QueueView, Replay, Size, Start,
+    TopicOptions,
 };
+use verdict_node::Position;
 
+use super::subscription::action_path;
 use super::{deploy, publish};
 use crate::client::{Client, path};
 use crate::output::{Output, counted};
@@ -133,7 +136,8 @@ fn measure(args: &Args) -> Result<Figures> {
     let backlog = client.get::<QueueView>(&path("queues", "backlog"))?.counts.messages_ready;
     ensure!(backlog == args.messages, "{backlog} messages survived the restart");
 
-    let (streams, draining) = timed(|| drain(&client, args))?;
+    let streams = deploy_idle(&client, args)?;
+    let ((), draining) = timed(|| drain(&client, args))?;
     scratch.kill();
     let _spinner = progress::spinner("calling the handler in a bare loop");
     let bare =
@@ -170,16 +174,26 @@ fn write_messages(path: &Path, args: &Args) -> Result<()> {
     Ok(file.into_inner()?.sync_all()?)
 }
 
-/// From the deploy, compiling included, until the last verdict is durable. Returns the streams used.
-fn drain(client: &Client, args: &Args) -> Result<u32> {
+/// Deploys the handler with nothing to do yet, so that compiling is not timed. Returns its streams.
+fn deploy_idle(client: &Client, args: &Args) -> Result<u32> {
     let policy = PolicyOptions { order: Some(args.order), ..PolicyOptions::default() };
-    let request =
-        Deploy { topics: vec![NAME.into()], policy, ..deploy::request_for(&args.plugin)? };
-    deploy::deploy(client, NAME, &request)?;
+    let (topics, from) = (vec![NAME.into()], Start(Position::Latest));
+    deploy::deploy(
+        client,
+        NAME,
+        &Deploy { topics, from, policy, ..deploy::request_for(&args.plugin)? },
+    )?;
+    Ok(client.get::<HandlerView>(&path("handlers", NAME))?.run.streams.unwrap_or(1))
+}
+
+/// Sets the handler on the whole topic, and returns when the last verdict is durable.
+fn drain(client: &Client, args: &Args) -> Result<()> {
+    let replay = Replay { from: Start(Position::Earliest) };
+    client.send::<Value>(Method::POST, &action_path(NAME, "replay"), &replay)?;
     let counts = progress::await_settled(client, NAME)?;
     let settled = counts.messages_acked + counts.messages_dead;
     ensure!(settled == args.messages, "{settled} messages were settled");
-    Ok(client.get::<HandlerView>(&path("handlers", NAME))?.run.streams.unwrap_or(1))
+    Ok(())
 }
 
 struct Process(u32);

@@ -51,8 +51,7 @@ pub(crate) fn check(bytes: &[u8]) -> Result<Extent, &'static str> {
     Ok(Extent { offset: u64::from_be_bytes(field(header, 0)), count, len })
 }
 
-/// Appends a batch to `out`, giving it its place in the log.
-pub(crate) fn write_at(offset: Offset, batch: &[u8], out: &mut Vec<u8>) {
-    out.extend(offset.to_be_bytes());
-    out.extend(&batch[LENGTH_AT..]);
+/// A batch's bytes after its offset, which is set when it is written to a log.
+pub(crate) fn after_offset(batch: &[u8]) -> &[u8] {
+    &batch[LENGTH_AT..]
 }

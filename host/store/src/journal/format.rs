@@ -9,6 +9,7 @@ use crate::files;
 const MAGIC: &[u8; 12] = b"VERDICT-WAL\n";
 pub const FILE_HEADER_LEN: u64 = 48;
 const GROUP_HEADER_LEN: usize = 24;
+const ENTRY_HEADER_LEN: usize = 20;
 /// Groups start at multiples of this, so that one can be found after a damaged one.
 const ALIGN: usize = 8;
 
@@ -31,6 +32,26 @@ pub struct Group<'a> {
     /// With its header and padding.
     pub len: u64,
     body: &'a [u8],
+}
+
+/// A group ready to be written. It borrows its payloads, which are most of it.
+pub struct Encoded<'a> {
+    header: [u8; GROUP_HEADER_LEN],
+    entries: Vec<([u8; ENTRY_HEADER_LEN], &'a [u8])>,
+    /// Padding and the end mark.
+    trailer: Vec<u8>,
+    /// Up to the end mark.
+    pub len: u64,
+}
+
+impl Encoded<'_> {
+    fn body(&self) -> impl Iterator<Item = &[u8]> {
+        self.entries.iter().flat_map(|(header, payload)| [header, *payload])
+    }
+
+    pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        std::iter::once(&self.header[..]).chain(self.body()).chain([&self.trailer[..]])
+    }
 }
 
 impl FileHeader {
@@ -60,33 +81,40 @@ impl FileHeader {
         (!self.nonce ^ position).to_le_bytes()
     }
 
-    /// Fills `out` with a group and the end mark after it, and returns the group's length.
-    pub fn encode_group(
+    pub fn encode_group<'a>(
         &self,
         position: u64,
         first_index: u64,
-        entries: &[Entry],
-        out: &mut Vec<u8>,
-    ) -> u64 {
-        out.clear();
-        out.put_u64_le(0); // the checksum and the length of the body
-        out.put_u64_le(position ^ self.nonce); // each group is synced before the next is written
-        out.put_u64_le(first_index);
-        for entry in entries {
-            out.put_u64_le(entry.term);
-            out.put_u64_le(entry.now.0);
-            out.put_u32_le(entry.payload.len().try_into().expect("admission bounds an entry"));
-            out.put_slice(&entry.payload);
-        }
-        let body_len: u32 = (out.len() - GROUP_HEADER_LEN).try_into().expect("and a group");
-        out[4..8].copy_from_slice(&body_len.to_le_bytes());
-        let crc = files::salted_crc(&self.salt(), &out[4..]);
-        out[..4].copy_from_slice(&crc.to_le_bytes());
+        entries: &'a [Entry],
+    ) -> Encoded<'a> {
+        let entry_header = |entry: &Entry| {
+            let mut header = [0; ENTRY_HEADER_LEN];
+            let mut fields = &mut header[..];
+            fields.put_u64_le(entry.term);
+            fields.put_u64_le(entry.now.0);
+            fields.put_u32_le(entry.payload.len().try_into().expect("admission bounds an entry"));
+            header
+        };
+        let body_len: usize = entries.iter().map(|e| ENTRY_HEADER_LEN + e.payload.len()).sum();
+        let len = (GROUP_HEADER_LEN + body_len).next_multiple_of(ALIGN);
+        let mut group = Encoded {
+            header: [0; GROUP_HEADER_LEN],
+            entries: entries
+                .iter()
+                .map(|entry| (entry_header(entry), &entry.payload[..]))
+                .collect(),
+            trailer: vec![0; len - GROUP_HEADER_LEN - body_len],
+            len: len as u64,
+        };
+        group.trailer.extend(self.end_mark(position + group.len));
 
-        let len = out.len().next_multiple_of(ALIGN);
-        out.resize(len, 0);
-        out.extend(self.end_mark(position + len as u64));
-        len as u64
+        let mut fields = &mut group.header[4..];
+        fields.put_u32_le(body_len.try_into().expect("admission bounds a group"));
+        fields.put_u64_le(position ^ self.nonce); // each group is synced before the next is written
+        fields.put_u64_le(first_index);
+        let crc = files::crc_of([&self.salt(), &group.header[4..]].into_iter().chain(group.body()));
+        group.header[..4].copy_from_slice(&crc.to_le_bytes());
+        group
     }
 
     /// The group that `bytes`, from `position` of this file, starts with, if it is whole.
@@ -98,7 +126,7 @@ impl FileHeader {
         let len = end.next_multiple_of(ALIGN);
         let whole = synced <= position
             && len <= bytes.len()
-            && files::salted_crc(&self.salt(), &bytes[4..end]) == crc;
+            && files::crc_of([&self.salt(), &bytes[4..end]]) == crc;
         whole.then(|| Group {
             first_index,
             synced,

@@ -24,7 +24,6 @@ use crate::{Error, Result, files};
 const MAX_SPARES: usize = 8;
 /// A small group that would lengthen its file brings this many zeros, so the next ones overwrite.
 const GROW_BYTES: usize = 256 << 10;
-const KEPT_BUFFER_BYTES: usize = 8 << 20;
 
 pub struct Journal {
     folder: PathBuf,
@@ -36,7 +35,6 @@ pub struct Journal {
     next_index: u64,
     tail: Tail,
     spares: Vec<PathBuf>,
-    buffer: Vec<u8>,
     failed: bool,
 }
 
@@ -106,26 +104,20 @@ impl Journal {
         }
         let header = *self.headers.back().expect("there is always a file");
         let Tail { file, path, position, len: file_len } = &mut self.tail;
-        let len = header.encode_group(*position, first_index, entries, &mut self.buffer);
-        if *position + self.buffer.len() as u64 > *file_len && self.buffer.len() < GROW_BYTES / 8 {
-            self.buffer.resize(GROW_BYTES, 0);
-        }
-        file.write_all_at(&self.buffer, *position).and_then(|()| file.sync_data()).at(path)?;
+        let group = header.encode_group(*position, first_index, entries);
+        let len = group.len;
+        let grows = *position + len >= *file_len && len < GROW_BYTES as u64 / 8;
+        let zeros = vec![0; if grows { GROW_BYTES } else { 0 }];
+        let pieces = group.pieces().chain([&zeros[..]]);
+        files::write_pieces(file, *position, pieces).and_then(|()| file.sync_data()).at(path)?;
         self.failed = false;
 
         let indexes = first_index..first_index + entries.len() as u64;
         let place = Place { indexes, generation: header.generation, position: *position, len };
-        *file_len = (*file_len).max(*position + self.buffer.len() as u64);
         *position += len;
+        *file_len = (*file_len).max(*position + zeros.len() as u64);
         self.next_index = enter(&mut self.places, place);
-        if self.buffer.capacity() > KEPT_BUFFER_BYTES {
-            self.release_memory();
-        }
         Ok(())
-    }
-
-    pub fn release_memory(&mut self) {
-        self.buffer = Vec::new();
     }
 
     fn roll(&mut self) -> Result<()> {

@@ -49,7 +49,6 @@ impl Journal {
             next_index,
             tail: Tail { file, path, position, len },
             spares,
-            buffer: Vec::new(),
             failed: false,
         })
     }

@@ -49,7 +49,6 @@ struct Shelf {
     written: BTreeMap<PartitionId, Offset>,
     /// Files and folders that the last checkpoint may still refer to.
     doomed: Vec<PathBuf>,
-    unwritten: segment::Unwritten,
 }
 
 impl Logs {
@@ -74,10 +73,10 @@ impl Logs {
                 }
             }
         }
-        let (written, doomed, unwritten) = Default::default();
+        let (written, doomed) = Default::default();
         let mut mapped = LruCache::unbounded();
         mapped.resize(MAX_MAPPED_SEGMENTS);
-        Ok(Logs { root, shelf: Mutex::new(Shelf { logs, mapped, written, doomed, unwritten }) })
+        Ok(Logs { root, shelf: Mutex::new(Shelf { logs, mapped, written, doomed }) })
     }
 
     /// Readers wait until this is dropped.

@@ -1,6 +1,5 @@
 //! One segment of a partition: a file of batches and its index, appended to with `write`.
 
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -21,8 +20,9 @@ pub struct Segment {
 
 /// Batches and their index entries, gathered for one write to each file.
 #[derive(Default)]
-pub struct Unwritten {
-    log: Vec<u8>,
+pub struct Unwritten<'a> {
+    /// Each batch's offset, and the rest of it.
+    batches: Vec<([u8; 8], &'a [u8])>,
     index: Vec<u8>,
 }
 
@@ -47,9 +47,14 @@ impl Segment {
         self.batches * ENTRY_LEN as u64
     }
 
-    pub fn push(&mut self, batch: &Batch, appended: Timestamp, unwritten: &mut Unwritten) {
+    pub fn push<'a>(
+        &mut self,
+        batch: &'a Batch,
+        appended: Timestamp,
+        unwritten: &mut Unwritten<'a>,
+    ) {
         let (offset, position, len) = (self.end, self.bytes as u32, batch.bytes.len() as u32);
-        batch::write_at(offset, &batch.bytes, &mut unwritten.log);
+        unwritten.batches.push((offset.to_be_bytes(), batch::after_offset(&batch.bytes)));
         IndexEntry { offset, appended, position, len }.write(&mut unwritten.index);
         self.end += u64::from(batch.count);
         self.bytes += u64::from(len);
@@ -59,12 +64,13 @@ impl Segment {
 
     /// Writes what was pushed. Opening the files each time costs microseconds, and means that no
     /// number of partitions can run the broker out of file handles.
-    pub fn write(&self, folder: &Path, unwritten: &mut Unwritten) -> Result<()> {
-        let ends = [(&mut unwritten.log, self.bytes), (&mut unwritten.index, self.index_bytes())];
-        for (path, (bytes, end)) in self.paths(folder).iter().zip(ends) {
-            if !bytes.is_empty() {
-                files::open(path)?.write_all_at(bytes, end - bytes.len() as u64).at(path)?;
-                bytes.clear();
+    pub fn write(&self, folder: &Path, unwritten: Unwritten<'_>) -> Result<()> {
+        let log = unwritten.batches.iter().flat_map(|(offset, rest)| [offset, *rest]).collect();
+        let ends = [(log, self.bytes), (vec![&unwritten.index[..]], self.index_bytes())];
+        for (path, (pieces, end)) in self.paths(folder).iter().zip(ends) {
+            let len = pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
+            if len > 0 {
+                files::write_pieces(&files::open(path)?, end - len, pieces).at(path)?;
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use verdict_core::{LogChange, Offset, PartitionId, TopicId};
 
-use super::segment::Segment;
+use super::segment::{Segment, Unwritten};
 use super::{Log, Manifest, Shelf};
 use crate::Result;
 use crate::error::At;
@@ -63,7 +63,8 @@ impl LogWriter<'_> {
     }
 
     fn append(&mut self, partition: PartitionId, topic: &str, run: &[LogChange]) -> Result<()> {
-        let Shelf { logs, written, unwritten, .. } = &mut *self.shelf;
+        let Shelf { logs, written, .. } = &mut *self.shelf;
+        let mut unwritten = Unwritten::default();
         let new_log = || Log { folder: folder_of(partition, topic), segments: VecDeque::new() };
         let log = logs.entry(partition).or_insert_with(new_log);
         let folder = self.root.join(&log.folder);
@@ -78,12 +79,14 @@ impl LogWriter<'_> {
             let segment = match log.segments.back_mut() {
                 Some(last) if last.bytes + batch.bytes.len() as u64 <= *segment_bytes => last,
                 full => {
-                    full.map_or(Ok(()), |full| full.write(&folder, unwritten))?;
+                    full.map_or(Ok(()), |full| {
+                        full.write(&folder, std::mem::take(&mut unwritten))
+                    })?;
                     log.segments.push_back_mut(Segment::starting_at(*offset))
                 }
             };
             assert_eq!(segment.end, *offset, "the state and the log agree on where it ends");
-            segment.push(batch, *time, unwritten);
+            segment.push(batch, *time, &mut unwritten);
         }
         log.segments.back().map_or(Ok(()), |last| last.write(&folder, unwritten))
     }
@@ -118,7 +121,6 @@ impl LogWriter<'_> {
         }
         // A map would keep a removed file's space, and an idle broker has no use for these.
         shelf.mapped.clear();
-        shelf.unwritten = Default::default();
         Unsynced {
             manifest: shelf.logs.clone(),
             written,
