@@ -1,6 +1,7 @@
 //! Asking an assignor for a plan, and checking its answer.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use verdict_node::PartitionLoad;
@@ -8,10 +9,10 @@ use verdict_node::rules::PartitionId;
 
 use crate::bindings::assignor as wit;
 use crate::compiler::World;
-use crate::error::Fault;
+use crate::leash::Leash;
 use crate::members::{Member, host_name};
-use crate::sandbox::{Sandbox, within};
-use crate::{ASSIGNORS, Error, Result, bundled};
+use crate::sandbox::on_guest_thread;
+use crate::{ASSIGNORS, Error, Result, Shared, bundled};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MEMORY_BYTES: u64 = 64 << 20;
@@ -26,7 +27,7 @@ pub struct Plan {
 
 /// An assignor that fails moves nothing that has an owner; the fallback places the rest.
 pub async fn plan(
-    sandbox: &Sandbox,
+    shared: &Arc<Shared>,
     assignor: &str,
     members: &[Member],
     loads: &[PartitionLoad],
@@ -46,10 +47,10 @@ pub async fn plan(
     };
     let partitions: Vec<_> = loads.iter().map(partition).collect();
 
-    let (owners, fault) = match ask(sandbox, assignor, members, &partitions).await {
+    let (owners, fault) = match ask(shared, assignor, members, &partitions).await {
         Ok(owners) => (owners, None),
         Err(fault) => {
-            let placed = ask(sandbox, FALLBACK, members, &partitions).await?;
+            let placed = ask(shared, FALLBACK, members, &partitions).await?;
             let kept = partitions.iter().zip(placed).map(|(p, placed)| p.owner.unwrap_or(placed));
             (kept.collect(), Some(fault.to_string()))
         }
@@ -62,14 +63,17 @@ pub async fn plan(
 }
 
 async fn ask(
-    sandbox: &Sandbox,
+    shared: &Arc<Shared>,
     name: &str,
     members: &[Member],
     partitions: &[wit::Partition],
 ) -> Result<Vec<u32>> {
     let failed = |why: String| Error::Unfit(format!("the assignor {name:?} failed: {why}"));
-    let program =
-        sandbox.compiler(0).compile(bundled(ASSIGNORS, "assignor", name)?, World::Assignor).await?;
+    let program = shared
+        .sandbox
+        .compiler
+        .compile(bundled(ASSIGNORS, "assignor", name)?, World::Assignor)
+        .await?;
     let node = host_name();
     let describe = |member: &Member| wit::Member {
         id: member.id.to_string(),
@@ -78,18 +82,18 @@ async fn ask(
     };
     let group: Vec<_> = members.iter().map(describe).collect();
 
-    let call = async {
+    let (shared, partitions) = (shared.clone(), partitions.to_vec());
+    let answer = on_guest_thread(move || {
+        let (env, leash) = (BTreeMap::new(), Leash::with_timeout(TIMEOUT));
         let (mut store, instance) =
-            sandbox.instantiate(&program, MEMORY_BYTES, &BTreeMap::new()).await?;
+            shared.sandbox.instantiate(&program, MEMORY_BYTES, &env, leash)?;
         let assign =
             instance.get_typed_func::<_, (Result<Vec<u32>, String>,)>(&mut store, "assign")?;
-        let _ticking = sandbox.ticker.keep_ticking();
-        Ok(assign.call_async(&mut store, (&group[..], partitions)).await?.0)
-    };
-    let answer = within(Some(TIMEOUT), call)
-        .await
-        .map_err(|fault| failed(Fault::from(fault).to_string()))?;
-    answer.and_then(|owners| check(&group, partitions, owners)).map_err(failed)
+        let _ticking = shared.sandbox.ticker.keep_ticking();
+        let (answer,) = assign.call(&mut store, (&group[..], &partitions[..]))?;
+        Ok(answer.and_then(|owners| check(&group, &partitions, owners)))
+    });
+    answer.await.map_err(|fault| fault.to_string()).flatten().map_err(failed)
 }
 
 fn check(

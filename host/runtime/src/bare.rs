@@ -8,20 +8,19 @@ use wasmtime::{Engine, Store};
 
 use crate::bindings::{BorrowedMessage, Handle};
 use crate::capabilities::{self, Guest};
+use crate::leash::Leash;
 use crate::memory::{Account, Budget};
 use crate::{Error, Result};
 
-/// Calls a second, over all threads. These are plain synchronous calls, wasmtime's quickest kind.
+/// Calls a second, over all threads.
 pub fn bare_call_rate(code: &[u8], value: &[u8], threads: usize, time: Duration) -> Result<f64> {
     let engine = Engine::default();
     let component = Component::from_binary(&engine, code).map_err(Error::Host)?;
     let call_for_a_while = || -> wasmtime::Result<f64> {
-        let guest = Guest::new(Account::new(&Budget::new(0), 0), &BTreeMap::new());
+        let guest =
+            Guest::new(Account::new(&Budget::new(0), 0), &BTreeMap::new(), Leash::default());
         let mut store = Store::new(&engine, guest);
-        let mut linker = wasmtime::component::Linker::new(&engine);
-        wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
-        capabilities::add_plugin_interfaces(&mut linker)?;
-        let instance = linker.instantiate(&mut store, &component)?;
+        let instance = capabilities::linker(&engine)?.instantiate(&mut store, &component)?;
         let handle: Handle<'_> = instance.get_typed_func(&mut store, "handle")?;
         let message = BorrowedMessage {
             topic: "bench",

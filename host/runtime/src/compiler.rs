@@ -1,6 +1,6 @@
-//! Turns a plugin's bytes into a program for one wasmtime engine, and checks that it fits its world.
+//! Turns a plugin's bytes into a program, and checks that it fits its world.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
@@ -15,7 +15,7 @@ use wasmtime::{Config, Engine};
 
 use crate::cache::Cache;
 use crate::capabilities::{self, Guest};
-use crate::{Error, Result};
+use crate::{ASSIGNORS, Error, Result};
 
 pub const MAX_PLUGIN_BYTES: u64 = 128 << 20;
 
@@ -27,7 +27,7 @@ pub enum World {
 
 pub struct Compiler {
     pub engine: Engine,
-    pub cache: Cache,
+    cache: Cache,
     linker: Linker<Guest>,
     /// Handlers that run the same code share it.
     loaded: Mutex<HashMap<(String, World), Weak<Loaded>>>,
@@ -52,7 +52,7 @@ impl Program {
     }
 }
 
-pub fn hash_of(code: &[u8]) -> String {
+fn hash_of(code: &[u8]) -> String {
     format!("{:x}", Sha256::digest(code))
 }
 
@@ -134,11 +134,14 @@ impl Compiler {
         })
     }
 
-    /// The hashes of the programs that are loaded, or being compiled.
-    pub fn in_use(&self) -> Vec<String> {
+    /// Forgets compiled code, except for these plugins, those in use, and the bundled assignors.
+    pub fn prune_cache(&self, keep: &BTreeSet<String>) {
+        let mut kept = keep.clone();
+        kept.extend(ASSIGNORS.iter().map(|(_, code)| hash_of(code)));
         let mut loaded = self.loaded.lock();
         loaded.retain(|_, program| program.strong_count() > 0);
-        loaded.keys().map(|(hash, _)| hash.clone()).collect()
+        kept.extend(loaded.keys().map(|(hash, _)| hash.clone()));
+        self.cache.prune(|hash| kept.contains(hash));
     }
 }
 

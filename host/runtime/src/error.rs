@@ -30,6 +30,10 @@ pub enum Fault {
     /// Not this guest's doing: it was within its own limit.
     #[error("the {} of memory that all plugins share is used up", ByteSize(*.0))]
     BudgetSpent(u64),
+    #[error("the system cannot start a thread: {0}")]
+    NoThread(String),
+    #[error("its stream was stopped")]
+    Aborted,
 }
 
 impl Fault {

@@ -1,7 +1,7 @@
 //! One handler's streams. A task keeps them in line with the catalog: it swaps their code on a
 //! redeploy, and rebalances when they or their partitions change.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +10,10 @@ use tokio::task::{JoinHandle, JoinSet};
 use verdict_node::rules::{Handler, HandlerId, Source};
 
 use crate::compiler::World;
+use crate::leash::Orders;
 use crate::logs::Log;
 use crate::members::{self, Member};
-use crate::stream::{self, Setting};
+use crate::stream::Stream;
 use crate::{Result, Shared, assignor};
 
 /// How long a call in progress may go on once its stream is stopped or its partition moves.
@@ -45,7 +46,7 @@ impl Group {
             streams: BTreeMap::new(),
             retiring: JoinSet::new(),
         };
-        shared.threads.spawn(supervisor.run(id, shared.stopping.subscribe()));
+        tokio::spawn(supervisor.run(id, shared.stopping.subscribe()));
         group
     }
 
@@ -77,8 +78,7 @@ struct Supervisor {
 struct RunningStream {
     version: u32,
     task: JoinHandle<()>,
-    /// Dropping it asks the stream to stop.
-    stop: watch::Sender<()>,
+    orders: watch::Sender<Orders>,
 }
 
 impl Supervisor {
@@ -121,12 +121,12 @@ impl Supervisor {
 
     async fn rebalance(&mut self, handler: Handler, members: Vec<Member>) -> Result<()> {
         self.start_streams(&handler, &members).await?;
-        let Shared { broker, sandbox, .. } = &*self.shared;
+        let broker = &self.shared.broker;
         let mut fault = None;
         if let Source::Topics(_) = handler.deployment.source {
             let loads = broker.partition_loads(handler.subscription).await?;
-            let plan =
-                assignor::plan(sandbox, &handler.deployment.assignor, &members, &loads).await?;
+            let plan = assignor::plan(&self.shared, &handler.deployment.assignor, &members, &loads)
+                .await?;
             if !plan.moves.is_empty() {
                 broker.move_partitions(handler.subscription, plan.moves, GRACE).await?;
             }
@@ -145,22 +145,26 @@ impl Supervisor {
     async fn start_streams(&mut self, handler: &Handler, members: &[Member]) -> Result<()> {
         let shared = self.shared.clone();
         let hash = &handler.deployment.plugin.hash;
-        let mut programs = Vec::new();
-        for number in (handler.id.0 as usize..).take(members.len()) {
-            let compiler = shared.sandbox.compiler(number);
-            programs
-                .push(compiler.load(hash.clone(), World::Handler, shared.stored_code(hash)).await?);
-        }
+        let code = shared.stored_code(hash);
+        let program = shared.sandbox.compiler.load(hash.clone(), World::Handler, code).await?;
         self.retire(|id, stream| {
             stream.version != handler.version || members.iter().all(|member| member.id != *id)
         });
-        for (Member { id, .. }, program) in members.iter().zip(programs) {
-            self.streams.entry(id.clone()).or_insert_with(|| {
-                let (shared, group) = (shared.clone(), self.group.clone());
-                let setting = Setting { shared, group, handler: handler.clone(), program };
-                let (stop, stopped) = watch::channel(());
-                let task = tokio::spawn(stream::run(setting, id.clone(), stopped));
-                RunningStream { version: handler.version, task, stop }
+        for Member { id, .. } in members {
+            let Entry::Vacant(place) = self.streams.entry(id.clone()) else { continue };
+            let orders = watch::Sender::default();
+            let stream = Stream {
+                shared: shared.clone(),
+                group: self.group.clone(),
+                handler: handler.clone(),
+                program: program.clone(),
+                consumer: shared.broker.stream(id.clone(), handler)?,
+                orders: orders.subscribe(),
+            };
+            place.insert(RunningStream {
+                version: handler.version,
+                task: tokio::spawn(stream.run()),
+                orders,
             });
         }
         Ok(())
@@ -168,14 +172,12 @@ impl Supervisor {
 
     fn retire(&mut self, which: impl Fn(&Arc<str>, &RunningStream) -> bool) {
         while self.retiring.try_join_next().is_some() {}
-        for (_, RunningStream { mut task, stop, .. }) in
-            self.streams.extract_if(.., |id, s| which(id, s))
-        {
-            drop(stop);
+        for (_, mut stream) in self.streams.extract_if(.., |id, stream| which(id, stream)) {
+            stream.orders.send_replace(Orders::Finish);
             self.retiring.spawn(async move {
-                if tokio::time::timeout(GRACE, &mut task).await.is_err() {
-                    task.abort();
-                    let _ = task.await;
+                if tokio::time::timeout(GRACE, &mut stream.task).await.is_err() {
+                    stream.orders.send_replace(Orders::Abort);
+                    let _ = stream.task.await;
                 }
             });
         }

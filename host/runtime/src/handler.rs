@@ -2,99 +2,105 @@
 
 use std::time::Duration;
 
+use tokio::sync::watch;
 use verdict_node::Message;
 use verdict_node::rules::{Deployment, Verdict};
 use wasmtime::Store;
 
 use crate::bindings::{BorrowedHeader, BorrowedMessage, Handle, handler};
-use crate::capabilities::{Guest, Output};
+use crate::capabilities::Guest;
 use crate::compiler::Program;
 use crate::error::Fault;
-use crate::sandbox::Sandbox;
-
-pub type Answer = wasmtime::Result<(handler::Verdict,)>;
+use crate::leash::{Batch, Leash, Orders};
+use crate::sandbox::{START_TIMEOUT, Sandbox};
 
 pub struct Instance {
     store: Store<Guest>,
     handle: Handle<'static>,
     /// Past this much memory it is replaced, before a slow leak can fail a call.
     recycle_at: u64,
+    /// Earlier calls may have left something in its memory.
+    pub used: bool,
 }
 
 impl Instance {
-    pub async fn new(
+    pub fn new(
         sandbox: &Sandbox,
         program: &Program,
         deployment: &Deployment,
+        orders: Option<watch::Receiver<Orders>>,
     ) -> Result<Instance, Fault> {
+        let leash = Leash { orders, ..Leash::with_timeout(START_TIMEOUT) };
         let (mut store, instance) =
-            sandbox.instantiate(program, deployment.memory_bytes, &deployment.env).await?;
+            sandbox.instantiate(program, deployment.memory_bytes, &deployment.env, leash)?;
         let handle = instance.get_typed_func(&mut store, "handle").map_err(|error| {
             error.context("its `handle` is not the function that handler.wit describes")
         })?;
-        let memory = &store.data().memory;
+        let Guest { memory, leash, .. } = store.data_mut();
+        leash.timeout = deployment.timeout;
         let recycle_at = memory.limit - (memory.limit - memory.used) / 4;
-        Ok(Instance { store, handle, recycle_at })
+        Ok(Instance { store, handle, recycle_at, used: false })
     }
 
-    /// Gives it a full time slice.
-    pub fn wake(&mut self) {
+    /// Starts a time slice, and leaves the batch where a slow call can reach it.
+    pub fn begin(&mut self, batch: Batch) {
         self.store.set_epoch_deadline(1);
+        let leash = &mut self.store.data_mut().leash;
+        (leash.noticed, leash.batch) = (None, Some(batch));
     }
 
-    /// After a fault, or if this is cancelled, the instance must be dropped.
-    ///
-    /// It hands out wasmtime's own future, since each layer of `async` would copy the message.
+    pub fn batch(&mut self) -> &mut Batch {
+        self.store.data_mut().leash.batch.as_mut().expect("a batch has begun")
+    }
+
+    pub fn end(&mut self) -> Batch {
+        self.store.data_mut().leash.batch.take().expect("a batch has begun")
+    }
+
+    /// After a fault, the instance must not be called again.
     #[inline]
-    pub fn call<'a>(
-        &'a mut self,
-        message: &Message<'a>,
-        headers: &'a [BorrowedHeader<'a>],
-        attempt: u32,
-    ) -> impl Future<Output = Answer> + use<'a> {
+    pub fn call(&mut self, message: &Message<'_>) -> Result<Verdict, Fault> {
+        let mut headers = Vec::new();
+        for header in message.headers.iter() {
+            headers.push(BorrowedHeader {
+                name: header.name,
+                value: header.value.unwrap_or_default(),
+            });
+        }
+        let batch = self.batch();
+        batch.running = Some(message.place);
         let message = BorrowedMessage {
             topic: message.topic,
             partition: message.partition,
             offset: message.offset,
             timestamp_ms: message.timestamp_ms,
-            attempt,
+            attempt: batch.claim.lease.attempt(message.place),
             key: message.key,
             value: message.value.unwrap_or_default(),
             tombstone: message.value.is_none(),
-            headers,
+            headers: &headers,
         };
-        let handle: &Handle<'a> = &self.handle;
-        handle.call_async(&mut self.store, (message,))
+        let handle: &Handle<'_> = &self.handle;
+        Ok(match handle.call(&mut self.store, (message,))?.0 {
+            handler::Verdict::Ack => Verdict::Ack,
+            handler::Verdict::Reject(reason) => Verdict::Reject(reason),
+            handler::Verdict::Nack(retry) => Verdict::Nack {
+                reason: retry.reason,
+                after: retry.after_ms.map(|ms| Duration::from_millis(ms.into())),
+            },
+        })
     }
 
-    pub fn output(&self) -> &Output {
-        &self.store.data().output
+    pub fn guest(&self) -> &Guest {
+        self.store.data()
+    }
+
+    /// Whether the last call waited, or met the end of the time slice.
+    pub fn slice_is_over(&self) -> bool {
+        self.guest().leash.noticed.is_some()
     }
 
     pub fn nears_memory_limit(&self) -> bool {
-        self.store.data().memory.used > self.recycle_at
+        self.guest().memory.used > self.recycle_at
     }
-}
-
-#[inline]
-pub fn borrow_headers<'a>(message: &Message<'a>, headers: &mut Vec<BorrowedHeader<'a>>) {
-    headers.clear();
-    for header in message.headers.iter() {
-        headers.push(BorrowedHeader { name: header.name, value: header.value.unwrap_or_default() });
-    }
-}
-
-pub fn is_ack(answer: &Answer) -> bool {
-    matches!(answer, Ok((handler::Verdict::Ack,)))
-}
-
-pub fn verdict_of(answer: Answer) -> Result<Verdict, Fault> {
-    Ok(match answer?.0 {
-        handler::Verdict::Ack => Verdict::Ack,
-        handler::Verdict::Reject(reason) => Verdict::Reject(reason),
-        handler::Verdict::Nack(retry) => Verdict::Nack {
-            reason: retry.reason,
-            after: retry.after_ms.map(|ms| Duration::from_millis(ms.into())),
-        },
-    })
 }

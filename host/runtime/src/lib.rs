@@ -1,8 +1,8 @@
 //! Runs handlers and assignors as sandboxed WebAssembly components.
 //!
-//! Guests run on threads of their own and yield every few milliseconds, so one that spins or sleeps
-//! stalls neither the network nor another handler. The catalog says what should run; this crate
-//! watches it, and keeps one group of streams going for each handler.
+//! Guests are called synchronously, which is a third quicker than on a fiber, each on a thread of its
+//! own. So one that spins or sleeps stalls neither the network nor another handler. The catalog says
+//! what should run; this crate watches it, and keeps one group of streams going for each handler.
 
 mod assignor;
 mod bare;
@@ -14,6 +14,7 @@ mod compiler;
 mod error;
 mod group;
 mod handler;
+mod leash;
 mod logs;
 mod members;
 mod memory;
@@ -42,7 +43,7 @@ pub use members::Member;
 
 use compiler::{Program, World};
 use group::Group;
-use sandbox::Sandbox;
+use sandbox::{Sandbox, on_guest_thread};
 
 /// How long a deploy waits for its streams to get their partitions before it answers anyway.
 const START_WAIT: Duration = Duration::from_secs(10);
@@ -53,8 +54,6 @@ pub struct Runtime(Arc<Shared>);
 pub(crate) struct Shared {
     broker: Broker,
     sandbox: Sandbox,
-    threads: tokio::runtime::Handle,
-    owned_threads: Mutex<Option<tokio::runtime::Runtime>>,
     groups: Mutex<HashMap<HandlerId, Arc<Group>>>,
     stopping: watch::Sender<bool>,
 }
@@ -71,30 +70,15 @@ impl HandlerCode {
     }
 }
 
-fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 impl Runtime {
-    /// Starts every deployed handler, in the background. All instances share `memory_budget` bytes.
+    /// Starts every deployed handler, in the background of the present Tokio runtime.
+    /// All instances share `memory_budget` bytes.
     pub fn start(broker: Broker, memory_budget: u64) -> Result<Runtime> {
-        let sandbox = Sandbox::new(&broker.config().data.join("compiled"), memory_budget)
-            .map_err(Error::Host)?;
-        let threads = tokio::runtime::Builder::new_multi_thread()
-            .thread_name("guest")
-            .worker_threads(cores())
-            .enable_all()
-            .build()
-            .map_err(|error| Error::Host(error.into()))?;
-        let runtime = Runtime(Arc::new(Shared {
-            broker,
-            sandbox,
-            threads: threads.handle().clone(),
-            owned_threads: Mutex::new(Some(threads)),
-            groups: Mutex::default(),
-            stopping: watch::Sender::new(false),
-        }));
-        runtime.0.threads.spawn(runtime.clone().follow_catalog());
+        let cache_folder = broker.config().data.join("compiled");
+        let sandbox = Sandbox::new(cache_folder, memory_budget).map_err(Error::Host)?;
+        let (groups, stopping) = Default::default();
+        let runtime = Runtime(Arc::new(Shared { broker, sandbox, groups, stopping }));
+        tokio::spawn(runtime.clone().follow_catalog());
         Ok(runtime)
     }
 
@@ -111,7 +95,7 @@ impl Runtime {
                 handlers.iter().flat_map(|h| h.previous.iter().chain([&h.deployment]));
             let hashes = deployments.map(|deployment| deployment.plugin.hash.clone()).collect();
             if kept.as_ref() != Some(&hashes) {
-                self.0.sandbox.prune_cache(kept.insert(hashes));
+                self.0.sandbox.compiler.prune_cache(kept.insert(hashes));
             }
             if changes.changed().await.is_err() {
                 return;
@@ -128,7 +112,7 @@ impl Runtime {
     }
 
     pub async fn compile_handler(&self, bytes: Bytes) -> Result<HandlerCode> {
-        let program = self.0.sandbox.compiler(0).compile(bytes.clone(), World::Handler).await?;
+        let program = self.0.sandbox.compiler.compile(bytes.clone(), World::Handler).await?;
         Ok(HandlerCode { bytes, program })
     }
 
@@ -156,10 +140,9 @@ impl Runtime {
             return Err(Error::Unfit(problem));
         }
         let (shared, program, trial) = (self.0.clone(), code.program.clone(), deployment.clone());
-        let trial = async move {
-            handler::Instance::new(&shared.sandbox, &program, &trial).await.map(drop)
-        };
-        let trial = self.0.threads.spawn(trial).await.map_err(|_| verdict_node::Error::Stopping)?;
+        let start =
+            move || handler::Instance::new(&shared.sandbox, &program, &trial, None).map(drop);
+        let trial = on_guest_thread(start).await;
         trial.map_err(|fault| Error::Unfit(format!("the handler cannot start: {fault}")))?;
 
         let backlog = self.0.broker.deploy(name, deployment, code.bytes, from).await?;
@@ -189,9 +172,6 @@ impl Runtime {
         self.0.stopping.send_replace(true);
         // Each group listens until its last stream has ended.
         self.0.stopping.closed().await;
-        if let Some(threads) = self.0.owned_threads.lock().take() {
-            threads.shutdown_background();
-        }
     }
 }
 

@@ -25,7 +25,7 @@ pub fn id_prefix(started: Timestamp) -> String {
 /// The handler's streams, sorted by id.
 pub fn members(catalog: &Catalog, handler: &Handler, id_prefix: &str) -> Vec<Member> {
     let deployment = &handler.deployment;
-    let cores = crate::cores() as u32;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u32;
     let mut sets = Vec::new();
     let mut shared = Vec::new();
     for topic in deployment.topics() {

@@ -1,221 +1,191 @@
 //! A stream: lease a batch, call the handler once per message, propose the verdicts, and go on
-//! without waiting for them to be synced.
+//! without waiting for them to be synced. It has a thread and an instance only while it has work.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use itertools::Itertools;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
-use verdict_node::rules::{Handler, Round, Verdict};
+use tokio::time::timeout;
+use verdict_node::rules::{Handler, Verdict};
 use verdict_node::{Claim, Commit, Consumer, Message, Messages};
 
 use crate::Shared;
 use crate::compiler::Program;
 use crate::error::Fault;
 use crate::group::Group;
-use crate::handler::{self, Answer, Instance};
+use crate::handler::Instance;
+use crate::leash::{Batch, Orders};
 use crate::logs::Origin;
-use crate::sandbox::within;
+use crate::sandbox::on_guest_thread;
 
 /// A batch also ends with its time slice, and the next is sized to match.
 const MAX_BATCH: u64 = 16_384;
 const MAX_BATCH_BYTES: u64 = 4 << 20;
 /// Batches whose verdicts may be unsynced, which is what a crash makes run again.
 const WINDOW: usize = 4;
-/// A call that takes this long stops holding up the rest of its batch.
-const SLOW_CALL: Duration = Duration::from_millis(10);
-/// The wait before trying again for memory or an instance.
+/// The wait before trying again for memory, a thread or an instance.
 const REST: Duration = Duration::from_secs(1);
-/// An instance with nothing to do for this long gives its memory back.
+/// With nothing to do for this long, a stream gives back its thread and its instance.
 const IDLE: Duration = Duration::from_secs(60);
 const MAX_STDERR_IN_REASON: usize = 300;
 
-pub struct Setting {
+pub struct Stream {
     pub shared: Arc<Shared>,
     pub group: Arc<Group>,
     pub handler: Handler,
     pub program: Program,
-}
-
-struct Stream {
-    setting: Setting,
-    consumer: Consumer,
-    /// Made when there is work, so an idle handler holds no guest memory.
-    instance: Option<Instance>,
-    window: VecDeque<Commit>,
-}
-
-/// One lease, being worked through.
-struct Batch {
-    claim: Claim,
-    round: Round,
-    instance: Instance,
-    /// Earlier calls may have left something in the instance's memory.
-    instance_used: bool,
-    /// How many messages it has got through.
-    handled: u64,
-    fault: Option<Fault>,
-}
-
-/// Runs until `stop` is closed. It may also be aborted: what it holds then goes back.
-pub async fn run(setting: Setting, id: Arc<str>, mut stop: watch::Receiver<()>) {
-    let Ok(consumer) = setting.shared.broker.stream(id, &setting.handler) else { return };
-    let mut stream = Stream { setting, consumer, instance: None, window: VecDeque::new() };
-    let mut batch_size = 1;
-    loop {
-        let claim = tokio::select! {
-            biased;
-            _ = stop.changed() => return,
-            claim = stream.consumer.claim(batch_size) => claim,
-            () = tokio::time::sleep(IDLE), if stream.instance.is_some() => {
-                stream.instance = None;
-                continue;
-            }
-        };
-        // The subscription is gone, or the broker is.
-        let Ok(claim) = claim else { return };
-        let worked = stream.work(claim).await;
-        let problem = worked.as_ref().err().map(|fault| format!("a stream cannot run: {fault}"));
-        stream.setting.group.report_problem(problem);
-        match worked {
-            Ok(handled) => batch_size = (handled * 2).clamp(batch_size.div_ceil(2), MAX_BATCH),
-            Err(_) => drop(tokio::time::timeout(REST, stop.changed()).await),
-        }
-        while stream.window.len() > WINDOW
-            && let Some(oldest) = stream.window.pop_front()
-        {
-            // A refusal needs no answer here: the engine has already taken back those leases.
-            if oldest.replies().await.is_err() {
-                return;
-            }
-        }
-        tokio::task::yield_now().await;
-    }
+    pub consumer: Consumer,
+    pub orders: watch::Receiver<Orders>,
 }
 
 impl Stream {
-    /// Returns how many messages it got through. It fails if the broker, not a message, is why the
-    /// handler cannot run.
-    async fn work(&mut self, claim: Claim) -> Result<u64, Fault> {
-        let Setting { shared, handler, program, .. } = &self.setting;
-        let instance_used = self.instance.is_some();
-        let instance = match self.instance.take() {
-            Some(instance) => instance,
-            None => Instance::new(&shared.sandbox, program, &handler.deployment).await?,
-        };
-        let Ok((messages, round)) = claim.open(MAX_BATCH_BYTES) else { return Ok(0) };
-        let mut batch = Batch { claim, round, instance, instance_used, handled: 0, fault: None };
-        self.call_each(&mut batch, &messages).await;
+    /// Runs until it is told to stop, or its subscription is gone.
+    pub async fn run(self) {
+        let stream = Arc::new(self);
+        while let Some(first) = stream.next_claim(1).await {
+            let worker = stream.clone();
+            match on_guest_thread(move || worker.work_until_idle(first)).await {
+                Ok(()) | Err(Fault::Aborted) => {}
+                Err(fault) => {
+                    stream.group.report_problem(Some(format!("a stream cannot run: {fault}")));
+                    let _ = timeout(REST, stream.told_to_stop()).await;
+                }
+            }
+        }
+    }
 
-        let Batch { claim, mut round, instance, handled, fault, .. } = batch;
-        let watched = claim.lease.probe || fault.is_some();
+    async fn told_to_stop(&self) {
+        let _ = self.orders.clone().wait_for(|&orders| orders != Orders::Run).await;
+    }
+
+    async fn next_claim(&self, max: u64) -> Option<Claim> {
+        tokio::select! {
+            biased;
+            () = self.told_to_stop() => None,
+            claim = self.consumer.claim(max) => claim.ok(),
+        }
+    }
+
+    /// It fails if the broker, not a message, is why the handler cannot run.
+    fn work_until_idle(&self, first: Claim) -> Result<(), Fault> {
+        let (mut instance, mut window) = (None, VecDeque::<Commit>::new());
+        let (mut next, mut batch_size) = (Some(first), 1_u64);
+        while let Some(claim) = next {
+            let handled = self.work(claim, &mut instance, &mut window)?;
+            self.group.report_problem(None);
+            batch_size = (handled * 2).clamp(batch_size.div_ceil(2), MAX_BATCH);
+            next = Handle::current().block_on(async {
+                for oldest in window.drain(..window.len().saturating_sub(WINDOW)) {
+                    // A refusal needs no answer here: the engine has taken back those leases.
+                    oldest.replies().await.ok()?;
+                }
+                timeout(IDLE, self.next_claim(batch_size)).await.ok()?
+            });
+        }
+        Ok(())
+    }
+
+    /// Works through one lease, and returns how many messages it got through.
+    fn work(
+        &self,
+        claim: Claim,
+        kept: &mut Option<Instance>,
+        window: &mut VecDeque<Commit>,
+    ) -> Result<u64, Fault> {
+        let Ok((messages, round)) = claim.open(MAX_BATCH_BYTES) else { return Ok(0) };
+        let (sandbox, deployment) = (&self.shared.sandbox, &self.handler.deployment);
+        let new = || Instance::new(sandbox, &self.program, deployment, Some(self.orders.clone()));
+        let mut instance = kept.take().map_or_else(new, Ok)?;
+
+        let ticking = sandbox.ticker.keep_ticking();
+        instance.begin(Batch { claim, round, running: None, commits: Vec::new() });
+        let (handled, fault) = self.call_each(&mut instance, &messages);
+        let mut batch = instance.end();
+        drop(ticking);
+
+        let watched = batch.claim.lease.probe || fault.is_some();
         let was_suspended = watched && self.consumer.is_suspended();
-        self.report(&claim, &mut round);
-        let name = &self.setting.handler.name;
+        batch.report();
+        window.extend(batch.commits);
+        let name = &self.handler.name;
         match (was_suspended, watched && self.consumer.is_suspended()) {
             (false, true) => tracing::warn!(handler = %name, "suspended after ten faults in a row"),
             (true, false) => tracing::info!(handler = %name, "no longer suspended"),
             _ => {}
         }
         match fault {
-            Some(fault @ Fault::BudgetSpent(_)) => return Err(fault),
-            None if !instance.nears_memory_limit() => self.instance = Some(instance),
+            Some(fault @ (Fault::BudgetSpent(_) | Fault::Aborted)) => return Err(fault),
+            None if !instance.nears_memory_limit() => *kept = Some(instance),
             _ => {}
         }
         Ok(handled)
     }
 
-    /// The hot loop. It stops early at a fault, or when a call has had to give up the thread.
-    async fn call_each(&mut self, batch: &mut Batch, messages: &Messages) {
-        let shared = self.setting.shared.clone();
-        let _ticking = shared.sandbox.ticker.keep_ticking();
-        batch.instance.wake();
-        let (started, mut headers) = (shared.broker.now(), Vec::new());
+    /// The hot loop. It stops early at a fault, or at the end of its time slice.
+    fn call_each(&self, instance: &mut Instance, messages: &Messages) -> (u64, Option<Fault>) {
+        let (started, mut handled) = (self.shared.broker.now(), 0);
         for message in messages.iter() {
             let message = match &message {
                 Ok(message) => message,
-                Err(error) => return batch.claim.give_up(error),
+                Err(error) => {
+                    instance.batch().claim.give_up(error);
+                    break;
+                }
             };
-            batch.handled += 1;
-            if !batch.round.admit(message.candidate(), started) {
+            handled += 1;
+            if !instance.batch().round.admit(message.candidate(), started) {
                 continue;
             }
-            handler::borrow_headers(message, &mut headers);
-            let attempt = batch.claim.lease.attempt(message.place);
-            let (mut yielded, mut unusual) = (false, None);
-            {
-                let mut call = pin!(batch.instance.call(message, &headers, attempt));
-                // Nearly every call acks at its first poll, and never needs a timer.
-                match poll_fn(|context| Poll::Ready(call.as_mut().poll(context))).await {
-                    Poll::Ready(answer) if handler::is_ack(&answer) => {}
-                    Poll::Ready(answer) => unusual = Some(handler::verdict_of(answer)),
-                    Poll::Pending => {
-                        let rest = self.finish_call(call, message, &batch.claim, &mut batch.round);
-                        (yielded, unusual) =
-                            (true, Some(handler::verdict_of(Box::pin(rest).await)));
+            match instance.call(message) {
+                Ok(Verdict::Ack) if instance.guest().output.is_empty() => {
+                    instance.batch().round.ack(message.place);
+                }
+                result => {
+                    if let Err(fault) = self.record(instance, message, result) {
+                        return (handled, Some(fault));
                     }
                 }
             }
-            match unusual {
-                None if batch.instance.output().is_empty() => batch.round.ack(message.place),
-                result => self.record(batch, message, result.unwrap_or(Ok(Verdict::Ack))),
-            }
-            batch.instance_used = true;
-            let stopped = batch.fault.is_some() || batch.round.is_stopped();
-            if yielded || stopped || batch.instance.nears_memory_limit() {
-                return;
+            instance.used = true;
+            let stopped = instance.batch().round.is_stopped();
+            if stopped || instance.slice_is_over() || instance.nears_memory_limit() {
+                break;
             }
         }
+        (handled, None)
     }
 
-    async fn finish_call(
-        &mut self,
-        mut call: Pin<&mut impl Future<Output = Answer>>,
+    /// Logs what a call printed, records its verdict or fault, and passes the fault on.
+    fn record(
+        &self,
+        instance: &mut Instance,
         message: &Message<'_>,
-        claim: &Claim,
-        round: &mut Round,
-    ) -> Answer {
-        let timeout = self.setting.handler.deployment.timeout;
-        let finish = async {
-            if let Ok(answer) = tokio::time::timeout(SLOW_CALL, &mut call).await {
-                return answer;
-            }
-            self.report(claim, round);
-            claim.release_from(message.place + 1);
-            call.await
-        };
-        within(timeout, finish).await
-    }
-
-    /// Logs what a call printed, and records its verdict or fault.
-    fn record(&self, batch: &mut Batch, message: &Message<'_>, result: Result<Verdict, Fault>) {
-        let (log, now) = (&self.setting.group.log, self.setting.shared.broker.now());
-        let printed = batch.instance.output().take();
+        result: Result<Verdict, Fault>,
+    ) -> Result<(), Fault> {
+        let (log, now) = (&self.group.log, self.shared.broker.now());
+        let printed = instance.guest().output.take();
         log.write_printed(now, message, &printed);
         let note = |text: String| log.write(now, message, Origin::Broker, &text);
 
-        let verdict = match result.map_err(|fault| &*batch.fault.insert(fault)) {
-            Ok(verdict) => verdict,
-            // These two need not be the message's doing, so it goes back at no cost.
-            Err(Fault::BudgetSpent(_)) => return,
-            Err(fault @ Fault::OutOfMemory(_)) if batch.instance_used => {
-                return note(format!("{fault}; running the message again on a new instance"));
+        let (verdict, outcome) = match result {
+            Ok(verdict) => (verdict, Ok(())),
+            // These need not be the message's doing, so it goes back at no cost.
+            Err(fault @ (Fault::BudgetSpent(_) | Fault::Aborted)) => return Err(fault),
+            Err(fault @ Fault::OutOfMemory(_)) if instance.used => {
+                note(format!("{fault}; running the message again on a new instance"));
+                return Err(fault);
             }
             Err(fault) => {
                 note(format!("{fault}\n{}", fault.backtrace()));
-                Verdict::Fault(reason_for(fault, &printed.stderr))
+                (Verdict::Fault(reason_for(&fault, &printed.stderr)), Err(fault))
             }
         };
-        batch.round.rule(message.candidate(), verdict, now, |death| message.dead_letter(death));
-    }
-
-    fn report(&mut self, claim: &Claim, round: &mut Round) {
-        let commit = claim.report(round).map(|(_, commit)| commit);
-        self.window.extend(commit.ok().filter(|commit| !commit.is_empty()));
+        let round = &mut instance.batch().round;
+        round.rule(message.candidate(), verdict, now, |death| message.dead_letter(death));
+        outcome
     }
 }
 

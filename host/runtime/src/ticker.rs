@@ -1,4 +1,4 @@
-//! Advances wasmtime's epoch, which is what makes a running guest yield. It ticks only while some
+//! Advances wasmtime's epoch, at which running guests are checked on. It ticks only while some
 //! guest is running, so an idle broker stays asleep.
 
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use wasmtime::EngineWeak;
 
-/// The longest that a guest keeps a thread to itself.
+/// How precise a time-out is, and the time slice of a batch.
 const TICK: Duration = Duration::from_millis(8);
 
 pub struct Ticker {
@@ -20,7 +20,7 @@ pub struct Ticker {
 pub struct Ticking<'a>(&'a Ticker);
 
 impl Ticker {
-    pub fn start(engines: Vec<EngineWeak>) -> std::io::Result<Ticker> {
+    pub fn start(engine: EngineWeak) -> std::io::Result<Ticker> {
         let users = Arc::new(AtomicUsize::new(0));
         let count = users.clone();
         let thread = thread::Builder::new().name("epoch".into()).spawn(move || {
@@ -29,7 +29,8 @@ impl Ticker {
                     thread::park();
                 }
                 thread::sleep(TICK);
-                engines.iter().filter_map(EngineWeak::upgrade).for_each(|e| e.increment_epoch());
+                let Some(engine) = engine.upgrade() else { return };
+                engine.increment_epoch();
             }
         })?;
         Ok(Ticker { users, thread: thread.thread().clone() })

@@ -4,16 +4,19 @@
 mod emit;
 mod output;
 mod state;
+mod waiting;
 
 use std::collections::BTreeMap;
 
 use wasmtime::Engine;
 use wasmtime::component::{HasSelf, Linker, ResourceTable};
+use wasmtime_wasi::p2::bindings::sync::io::poll;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 pub use output::{Output, Printed};
 
 use crate::bindings::handler::{Handler, verdict::plugin::types};
+use crate::leash::Leash;
 use crate::logs::Origin;
 use crate::memory::Account;
 
@@ -27,10 +30,11 @@ pub struct Guest {
     resources: ResourceTable,
     pub memory: Account,
     pub output: Output,
+    pub leash: Leash,
 }
 
 impl Guest {
-    pub fn new(memory: Account, env: &BTreeMap<String, String>) -> Guest {
+    pub fn new(memory: Account, env: &BTreeMap<String, String>, leash: Leash) -> Guest {
         let output = Output::default();
         let mut wasi = WasiCtx::builder();
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
@@ -39,7 +43,7 @@ impl Guest {
         env.iter().for_each(|(name, value)| _ = wasi.env(name, value));
         let mut resources = ResourceTable::new();
         resources.set_max_capacity(MAX_RESOURCES);
-        Guest { wasi: wasi.build(), resources, memory, output }
+        Guest { wasi: wasi.build(), resources, memory, output, leash }
     }
 }
 
@@ -53,11 +57,8 @@ impl types::Host for Guest {}
 
 pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
     let mut linker = Linker::new(engine);
-    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
-    add_plugin_interfaces(&mut linker)?;
+    wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
+    Handler::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+    poll::add_to_linker::<_, HasSelf<_>>(linker.allow_shadowing(true), |guest| guest)?;
     Ok(linker)
-}
-
-pub fn add_plugin_interfaces(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
-    Handler::add_to_linker::<_, HasSelf<_>>(linker, |guest| guest)
 }
