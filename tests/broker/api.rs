@@ -41,6 +41,7 @@ fn every_refusal_is_json_with_a_code_and_a_cause() {
     let broker = Broker::with_topic(1);
     broker.run("queue create q");
     assert_eq!(broker.http("GET /readyz", Value::Null).0, 200);
+    let deep_key = format!("POST /v1/topics/t/lines?key_field={}", "a.".repeat(200));
     let cases = [
         ("GET /v2", Value::Null, 404, "there is no GET /v2"),
         ("DELETE /v1/topics", Value::Null, 405, "there is no DELETE /v1/topics"),
@@ -64,6 +65,7 @@ fn every_refusal_is_json_with_a_code_and_a_cause() {
             400,
             "no partition 1",
         ),
+        (&deep_key, Value::Null, 400, "at most 255 bytes"),
         ("POST /v1/queues/q/lease", json!({ "max": 0 }), 400, "max must be from 1"),
         ("POST /v1/queues/q/ack", json!({ "receipts": ["?"] }), 400, "is not a receipt"),
         (

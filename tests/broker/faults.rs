@@ -46,6 +46,25 @@ fn eating_memory_costs_only_its_message() {
 }
 
 #[test]
+fn a_memory_eater_dies_although_its_stream_is_busy_with_another_partition() {
+    let broker = Broker::with_topic(2);
+    broker.feed("publish t --partition 0", "fine\neat\n");
+    broker.feed("publish t --partition 1", "sleep 20\n".repeat(20_000));
+    broker.deploy("--streams 1 --memory 8MiB --backoff 1ms");
+    broker.await_count("h", "dead", 1);
+}
+
+#[test]
+fn a_memory_eater_dies_although_it_meets_the_shared_budget_before_its_own_limit() {
+    let broker = Broker::start_with("--plugin-memory 16MiB");
+    broker.run("topic create t");
+    broker.publish("t", ["eat"]);
+    broker.run("handler deploy other ack-all --topic t --memory 16MiB --wait");
+    broker.deploy("--memory 16MiB --backoff 1ms --wait");
+    assert_has(text(&broker.rows("dead list h")[0]["reason"]), "over half of the 16.0 MiB");
+}
+
+#[test]
 fn endless_recursion_costs_only_its_message() {
     costs_only_that_message("recurse", "", "call stack exhausted");
 }
@@ -87,7 +106,7 @@ fn a_slow_call_does_not_keep_the_rest_of_its_batch_from_a_queues_other_streams()
 fn a_deploy_that_traps_on_everything_is_suspended_and_a_good_one_finishes_its_backlog() {
     for (partitions, order) in [(1, "partition"), (4, "partition"), (2, "key"), (1, "none")] {
         let broker = Broker::with_topic(partitions);
-        broker.publish_keyed("t", (0..200).map(|n| ((n % 40).to_string(), n.to_string())));
+        broker.publish_keyed("t", (0..200).map(|n| ((n % 3).to_string(), n.to_string())));
         broker
             .deploy(&format!("--env ALWAYS=trap --order {order} --backoff 1ms --max-backoff 20ms"));
         let state = || broker.get("/v1/handlers/h");

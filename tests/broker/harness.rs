@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Broker {
     process: Child,
-    options: Vec<String>,
+    pub options: Vec<String>,
     pub url: String,
     pub folder: TempDir,
 }

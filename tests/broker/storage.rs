@@ -170,6 +170,27 @@ fn a_nearly_full_disk_refuses_messages_but_not_administration() {
 }
 
 #[test]
+fn a_nearly_full_disk_holds_back_dead_letters_but_not_acks() {
+    let mut broker = Broker::with_topic(1);
+    broker.deploy("");
+    broker.run("handler pause h");
+    broker.publish("t", ["fine", "reject", "fine"]);
+    broker.options = vec!["--disk-reserve=1000TiB".into()];
+    broker.crash_and_restart();
+    broker.run("handler resume h");
+    let problem = until("it is shown", || {
+        broker.get("/v1/handlers/h")["partitions"][0]["problem"].as_str().map(String::from)
+    });
+    assert_has(&problem, "disk is nearly full");
+    broker.await_count("h", "acked", 1);
+    assert_eq!([broker.count("h", "dead"), broker.count("h", "ready")], [0, 2]);
+
+    broker.options.clear();
+    broker.crash_and_restart();
+    assert_eq!(broker.settled("h"), (2, 1));
+}
+
+#[test]
 fn a_failed_write_is_never_confirmed_and_the_broker_stops_to_recover() {
     let mut broker = Broker::with_topic(1);
     broker.publish("t", ["before"]);

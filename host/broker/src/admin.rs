@@ -59,9 +59,9 @@ impl Broker {
     ) -> Result<u64> {
         let topics = deployment.topics().iter().map(|t| t.topic.clone()).collect();
         let start = self.resolve(from, topics).await?;
-        let (name, deployment, bytes) = (name.into(), Box::new(deployment), code.len() as u64);
-        let command = Command::Deploy { name, deployment, code, start };
-        Ok(self.shared.admit(vec![command], bytes).await?.done().await?.messages())
+        let command =
+            Command::Deploy { name: name.into(), deployment: deployment.into(), code, start };
+        Ok(self.shared.admit(vec![command]).await?.done().await?.messages())
     }
 
     /// The code of a plugin that a handler runs, or could roll back to.

@@ -29,19 +29,23 @@ pub enum Work {
 pub struct Inbox(pub mpsc::Sender<Work>);
 
 /// Commands on their way through the journal, as one entry. Dropping this does not stop them.
-pub struct Commit(Option<oneshot::Receiver<Result<Replies>>>);
+pub struct Commit(Stage);
+
+enum Stage {
+    Pending(oneshot::Receiver<Result<Replies>>),
+    Over(Result<Replies>),
+}
 
 impl Inbox {
     pub fn propose(&self, commands: Vec<Command>, room: Option<OwnedSemaphorePermit>) -> Commit {
         if commands.is_empty() {
-            return Commit(None);
+            return Commit(Stage::Over(Ok(Vec::new())));
         }
         let (reply, replies) = oneshot::channel();
-        let sent = self.0.send(Work::Commit(Proposal { commands, reply, room }));
-        if let Err(mpsc::SendError(Work::Commit(proposal))) = sent {
-            let _ = proposal.reply.send(Err(Error::Stopping));
+        match self.0.send(Work::Commit(Proposal { commands, reply, room })) {
+            Ok(()) => Commit(Stage::Pending(replies)),
+            Err(_) => Commit(Stage::Over(Err(Error::Stopping))),
         }
-        Commit(Some(replies))
     }
 
     pub fn checkpoint_written(&self, index: u64) {
@@ -56,14 +60,20 @@ impl Inbox {
 impl Commit {
     /// Whether there was nothing to commit.
     pub fn is_empty(&self) -> bool {
-        self.0.is_none()
+        matches!(&self.0, Stage::Over(Ok(replies)) if replies.is_empty())
     }
 
     pub async fn replies(self) -> Result<Replies> {
         match self.0 {
-            Some(replies) => replies.await.map_err(|_| Error::OutcomeUnknown)?,
-            None => Ok(Vec::new()),
+            Stage::Pending(replies) => replies.await.map_err(|_| Error::OutcomeUnknown)?,
+            Stage::Over(result) => result,
         }
+    }
+
+    /// Blocks this thread until the outcome is known.
+    pub(crate) fn wait(self) -> Commit {
+        let Stage::Pending(replies) = self.0 else { return self };
+        Commit(Stage::Over(replies.blocking_recv().unwrap_or(Err(Error::OutcomeUnknown))))
     }
 
     /// The last command's reply, or the first refusal.

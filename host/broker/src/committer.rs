@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use verdict_core::{Effects, Event};
+use verdict_core::{Command, Effects, Event};
 use verdict_store::{Checkpoint, Checkpoints, Entry, Journal, Snapshot};
 
 use crate::commit::{Proposal, Work};
@@ -15,6 +15,8 @@ use crate::shared::Shared;
 use crate::signal::Subject;
 use crate::{Error, Result, retention};
 
+/// A group takes no more once it has this much.
+const GROUP_BYTES: u64 = 32 << 20;
 /// A checkpoint starts after this much journal, this much of tables in memory, or this long.
 /// At twice the bytes, commits wait for the one in progress. That bounds memory and recovery time.
 const CHECKPOINT_JOURNAL_BYTES: usize = 64 << 20;
@@ -89,12 +91,18 @@ impl Committer {
                 Some(backlog) => inbox.recv_timeout(backlog.time_left()).ok(),
                 None => inbox.recv().ok(),
             };
-            let mut group = Vec::new();
+            let (mut group, mut bytes) = (Vec::new(), 0);
             for work in first.into_iter().chain(inbox.try_iter()) {
                 match work {
-                    Work::Commit(proposal) => group.push(proposal),
+                    Work::Commit(proposal) => {
+                        bytes += proposal.commands.iter().map(Command::payload_bytes).sum::<u64>();
+                        group.push(proposal);
+                    }
                     Work::CheckpointWritten(index) => self.written = index,
                     Work::Stop => stopping = true,
+                }
+                if bytes >= GROUP_BYTES {
+                    break;
                 }
             }
             self.shared.check_healthy()?;

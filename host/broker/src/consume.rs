@@ -12,8 +12,8 @@ use crate::shared::Shared;
 use crate::signal::{Listener, Subject};
 use crate::{Broker, Commit, Error, Messages, Result};
 
-/// How long a partition rests after its log could not be read.
-const UNREADABLE_REST: Duration = Duration::from_secs(10);
+/// How long a partition rests after its log could not be read, or its dead letters stored.
+const REST: Duration = Duration::from_secs(10);
 
 /// Counts as one of its subscription's consumers until it is dropped.
 pub struct Consumer {
@@ -139,22 +139,31 @@ impl Claim {
         Ok((messages, Round::new(self.lease.clone(), held)))
     }
 
-    /// Gives back a lease that cannot be read, and shows why where its subscription is described.
+    /// Gives back a lease that cannot be served, and shows why where its subscription is described.
     pub fn give_up(&self, error: &Error) {
         let Lease { topic, partition, subscription, .. } = &self.lease;
         let given_up = self.shared.dispatch(*subscription, |dispatcher, now| {
-            Ok(dispatcher.release_unreadable(&self.lease, error.to_string(), now + UNREADABLE_REST))
+            Ok(dispatcher.release_and_rest(&self.lease, error.to_string(), now + REST))
         });
         if matches!(given_up, Ok(true)) {
-            tracing::error!(%topic, partition = partition.index, %error, "cannot read a partition");
+            tracing::error!(%topic, partition = partition.index, %error, "delivery is held up");
+            self.shared.signals.wake(Subject::Subscription(*subscription));
         }
     }
 
     /// Proposes what the round has recorded. Returns the offsets that were still in the lease.
     pub fn report(&self, round: &mut Round) -> Result<(Vec<Range<Offset>>, Commit)> {
-        let report = round.take_report();
-        self.shared
-            .propose(self.lease.subscription, |dispatcher, now| dispatcher.settle(report, now))
+        let mut report = round.take_report();
+        // Dead letters may use half of the reserve. The rest keeps acks and purges going.
+        let room = match report.letter_bytes() {
+            0 => Ok(()),
+            bytes => self.shared.check_disk(bytes, self.shared.config.disk_reserve_bytes / 2),
+        };
+        if room.is_err() {
+            report.stop_short_of_letters();
+        }
+        let reported = self.shared.propose(self.lease.subscription, |d, now| d.settle(report, now));
+        room.inspect_err(|error| self.give_up(error)).and(reported)
     }
 
     /// Gives back the lease's messages from `offset` on, with no attempt counted.

@@ -15,7 +15,7 @@ pub enum Error {
     #[error("the message is larger than the limit of {}", ByteSize(*limit))]
     TooLarge { limit: u64 },
     /// Nothing changed; try again when there is space.
-    #[error("the broker's disk is nearly full ({} free), so it takes no new messages", ByteSize(*free))]
+    #[error("the broker's disk is nearly full ({} free), so it stores no new messages", ByteSize(*free))]
     DiskFull { free: u64 },
     /// Stored messages cannot be read. The rest of the broker goes on.
     #[error(transparent)]

@@ -119,8 +119,8 @@ impl Publisher {
 
     async fn propose(&mut self) -> Result<Commit> {
         (0..self.open.len() as u32).for_each(|index| self.close(index));
-        let bytes = std::mem::take(&mut self.buffered).bytes;
-        self.broker.shared.admit(std::mem::take(&mut self.closed), bytes).await
+        self.buffered = Tally::default();
+        self.broker.shared.admit(std::mem::take(&mut self.closed)).await
     }
 
     /// Commits the one message that was pushed, and returns its offset once it is durable.

@@ -15,6 +15,9 @@ use crate::{Broker, Claim, Commit, Consumer, Messages, Result};
 
 /// How much of a lease is read at once to copy dead letters from it.
 const READ_BYTES: u64 = 8 << 20;
+const UNAWAITED_BYTES: u64 = 64 << 10;
+/// How often a request whose wait is over may still line up more messages, to find a free key.
+const LATE_PASSES: u32 = 16;
 
 #[derive(Clone, Debug)]
 pub struct Pull {
@@ -53,7 +56,8 @@ impl Broker {
         let subscription = self.catalog(|catalog| Ok(catalog.queue(queue)?.id))?;
         let identity = rules::Consumer { name: pull.consumer.clone(), subscription, handler: None };
         let consumer = Arc::new(Consumer::attach(&self.shared, identity)?);
-        loop {
+        let mut late_passes = 0;
+        while late_passes < LATE_PASSES {
             let changed = consumer.listener.next_change();
             let (gatherer, request) = (consumer.clone(), pull.clone());
             let Gathered { claims, commit, until } =
@@ -68,10 +72,12 @@ impl Broker {
             }
             if let Some(commit) = commit {
                 commit.replies().await?;
+                late_passes += u32::from(Instant::now() >= deadline);
             } else if timeout_at(deadline, consumer.wait(changed, until)).await.is_err() {
-                return Ok(Vec::new());
+                break;
             }
         }
+        Ok(Vec::new())
     }
 
     /// Gives one verdict on many messages. Returns, once it is durable, how many it applied to, and
@@ -170,18 +176,21 @@ fn rule_on_all(
     if *verdict == Verdict::Ack {
         offsets.drain(..).flatten().for_each(|offset| round.ack(offset));
     }
-    let now = shared.clock.now();
+    let (now, mut copied) = (shared.clock.now(), 0);
     while !offsets.is_empty() {
         let messages = claim.read(&offsets, READ_BYTES)?;
         for message in messages.iter() {
             let message = message.inspect_err(|error| claim.give_up(error))?;
             round.rule(message.candidate(), verdict.clone(), now, |death| {
+                copied += message.size();
                 message.dead_letter(death)
             });
         }
         skip_to(&mut offsets, messages.end().unwrap_or(Offset::MAX));
     }
-    claim.report(&mut round)
+    let (accepted, commit) = claim.report(&mut round)?;
+    // The caller may go on to many more leases, and must not copy faster than the disk takes it.
+    Ok((accepted, if copied > UNAWAITED_BYTES { commit.wait() } else { commit }))
 }
 
 /// The thread that counts an attempt against each message whose lease runs out.
@@ -192,7 +201,7 @@ pub(crate) fn expire_leases(shared: &Arc<Shared>) {
         for (leases, next) in shared.subscription_ids().into_iter().filter_map(look).collect_vec() {
             next.inspect(|&next| shared.lease_alarm.ring_by(next));
             for lease in leases {
-                // It fails only if the lease is gone, or was given up as unreadable.
+                // It fails only if the lease is gone, or was given up as resting.
                 let _ = rule_on_all(shared, lease, &expired);
             }
         }

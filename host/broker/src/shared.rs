@@ -117,17 +117,24 @@ impl Shared {
         engine.state().catalog.subscriptions.iter().map(|subscription| subscription.id).collect()
     }
 
-    /// Proposes commands that add `bytes` to the store, once there is room in memory and on disk.
-    pub async fn admit(&self, commands: Vec<Command>, bytes: u64) -> Result<Commit> {
-        let wanted = bytes.min(ADMITTED_BYTES) as u32;
-        let room = self.room.clone().acquire_many_owned(wanted).await;
+    /// Proposes commands that add to the store, once there is room in memory and on disk.
+    pub async fn admit(&self, commands: Vec<Command>) -> Result<Commit> {
+        let bytes: u64 = commands.iter().map(Command::payload_bytes).sum();
+        let room = self.room.clone().acquire_many_owned(bytes.min(ADMITTED_BYTES) as u32).await;
         let room = room.expect("the semaphore is never closed");
         let admitted = ADMITTED_BYTES - self.room.available_permits() as u64;
-        // Every byte is written twice: to the journal, then to its segment.
-        let free = self.folder.free_bytes()?;
-        if free < self.config.disk_reserve_bytes.saturating_add(2 * admitted.max(bytes)) {
-            return Err(Error::DiskFull { free });
-        }
+        self.check_disk(admitted.max(bytes), self.config.disk_reserve_bytes)?;
         Ok(self.inbox.propose(commands, Some(room)))
+    }
+
+    /// Fails if storing `bytes` would leave less than `reserve` free.
+    pub fn check_disk(&self, bytes: u64, reserve: u64) -> Result<()> {
+        let free = self.folder.free_bytes()?;
+        // Every byte is written twice: to the journal, then to its segment.
+        if free < reserve.saturating_add(2 * bytes) {
+            Err(Error::DiskFull { free })
+        } else {
+            Ok(())
+        }
     }
 }

@@ -135,6 +135,24 @@ pub enum Reply {
     Messages(u64),
 }
 
+impl Command {
+    /// The bytes of messages or code that it carries, which are all that can make it large.
+    pub fn payload_bytes(&self) -> u64 {
+        match self {
+            Command::Append { batch, .. } => batch.bytes.len() as u64,
+            Command::Deploy { code, .. } => code.len() as u64,
+            Command::Settle { outcomes, .. } => outcomes.iter().map(Outcome::letter_bytes).sum(),
+            _ => 0,
+        }
+    }
+}
+
+impl Outcome {
+    pub(crate) fn letter_bytes(&self) -> u64 {
+        if let Fate::Dead(Some(letter)) = &self.fate { letter.bytes.len() as u64 } else { 0 }
+    }
+}
+
 impl Reply {
     pub fn messages(self) -> u64 {
         match self {

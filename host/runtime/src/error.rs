@@ -27,7 +27,9 @@ pub enum Fault {
     TimedOut(Duration),
     #[error("out of memory: the limit is {}", ByteSize(*.0))]
     OutOfMemory(u64),
-    /// Not this guest's doing: it was within its own limit.
+    #[error("out of memory: it wants over half of the {} that all plugins share", ByteSize(*.0))]
+    Greedy(u64),
+    /// Not this guest's doing: it was within its own limit, and its share.
     #[error("the {} of memory that all plugins share is used up", ByteSize(*.0))]
     BudgetSpent(u64),
     #[error("the system cannot start a thread: {0}")]

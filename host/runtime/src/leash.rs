@@ -39,8 +39,10 @@ pub struct Leash {
 pub struct Batch {
     pub claim: Claim,
     pub round: Round,
-    /// The message being handled, until the batch has given way to it.
+    /// The message being handled.
     pub running: Option<Offset>,
+    /// The rest of the lease has gone back, because that call is slow.
+    pub gave_way: bool,
     pub commits: Vec<Commit>,
 }
 
@@ -68,8 +70,9 @@ impl Leash {
         }
         if taken >= SLOW
             && let Some(batch) = &mut self.batch
-            && let Some(running) = batch.running.take()
+            && let Some(running) = batch.running.filter(|_| !batch.gave_way)
         {
+            batch.gave_way = true;
             batch.report();
             batch.claim.release_from(running + 1);
         }

@@ -41,7 +41,11 @@ impl Account {
         }
         let draw = |left: u64| left.checked_sub(bytes);
         if self.budget.left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, draw).is_err() {
-            return Err(Fault::BudgetSpent(self.budget.total).into());
+            let total = self.budget.total;
+            let greedy = self.used + bytes > total / 2;
+            return Err(
+                if greedy { Fault::Greedy(total) } else { Fault::BudgetSpent(total) }.into()
+            );
         }
         self.used += bytes;
         Ok(true)

@@ -1,7 +1,7 @@
 //! A stream: lease a batch, call the handler once per message, propose the verdicts, and go on
 //! without waiting for them to be synced. It has a thread and an instance only while it has work.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use itertools::Itertools;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use verdict_node::rules::{Handler, Verdict};
+use verdict_node::rules::{Handler, Offset, PartitionId, Verdict};
 use verdict_node::{Claim, Commit, Consumer, Message, Messages};
 
 use crate::Shared;
@@ -39,6 +39,16 @@ pub struct Stream {
     pub program: Program,
     pub consumer: Consumer,
     pub orders: watch::Receiver<Orders>,
+}
+
+/// What a stream keeps while it has a thread.
+#[derive(Default)]
+struct Bench {
+    instance: Option<Instance>,
+    window: VecDeque<Commit>,
+    /// In each partition, a message that ran out of memory on an instance that others had used.
+    /// It gets a new one next time, and then the fault is its own.
+    suspects: HashMap<PartitionId, Offset>,
 }
 
 impl Stream {
@@ -71,14 +81,14 @@ impl Stream {
 
     /// It fails if the broker, not a message, is why the handler cannot run.
     fn work_until_idle(&self, first: Claim) -> Result<(), Fault> {
-        let (mut instance, mut window) = (None, VecDeque::<Commit>::new());
+        let mut bench = Bench::default();
         let (mut next, mut batch_size) = (Some(first), 1_u64);
         while let Some(claim) = next {
-            let handled = self.work(claim, &mut instance, &mut window)?;
+            let handled = self.work(claim, &mut bench)?;
             self.group.report_problem(None);
             batch_size = (handled * 2).clamp(batch_size.div_ceil(2), MAX_BATCH);
             next = Handle::current().block_on(async {
-                for oldest in window.drain(..window.len().saturating_sub(WINDOW)) {
+                for oldest in bench.window.drain(..bench.window.len().saturating_sub(WINDOW)) {
                     // A refusal needs no answer here: the engine has taken back those leases.
                     oldest.replies().await.ok()?;
                 }
@@ -89,19 +99,20 @@ impl Stream {
     }
 
     /// Works through one lease, and returns how many messages it got through.
-    fn work(
-        &self,
-        claim: Claim,
-        kept: &mut Option<Instance>,
-        window: &mut VecDeque<Commit>,
-    ) -> Result<u64, Fault> {
+    fn work(&self, claim: Claim, bench: &mut Bench) -> Result<u64, Fault> {
         let Ok((messages, round)) = claim.open(MAX_BATCH_BYTES) else { return Ok(0) };
         let (sandbox, deployment) = (&self.shared.sandbox, &self.handler.deployment);
         let new = || Instance::new(sandbox, &self.program, deployment, Some(self.orders.clone()));
-        let mut instance = kept.take().map_or_else(new, Ok)?;
+        let partition = claim.lease.partition;
+        let first = claim.lease.offsets.first().map(|offsets| offsets.start);
+        if first.is_some() && bench.suspects.get(&partition) == first.as_ref() {
+            bench.suspects.remove(&partition);
+            bench.instance = None;
+        }
+        let mut instance = bench.instance.take().map_or_else(new, Ok)?;
 
         let ticking = sandbox.ticker.keep_ticking();
-        instance.begin(Batch { claim, round, running: None, commits: Vec::new() });
+        instance.begin(Batch { claim, round, running: None, gave_way: false, commits: Vec::new() });
         let (handled, fault) = self.call_each(&mut instance, &messages);
         let mut batch = instance.end();
         drop(ticking);
@@ -109,7 +120,7 @@ impl Stream {
         let watched = batch.claim.lease.probe || fault.is_some();
         let was_suspended = watched && self.consumer.is_suspended();
         batch.report();
-        window.extend(batch.commits);
+        bench.window.extend(batch.commits);
         let name = &self.handler.name;
         match (was_suspended, watched && self.consumer.is_suspended()) {
             (false, true) => tracing::warn!(handler = %name, "suspended after ten faults in a row"),
@@ -118,7 +129,10 @@ impl Stream {
         }
         match fault {
             Some(fault @ (Fault::BudgetSpent(_) | Fault::Aborted)) => return Err(fault),
-            None if !instance.nears_memory_limit() => *kept = Some(instance),
+            Some(Fault::OutOfMemory(_)) if instance.used => {
+                bench.suspects.extend(batch.running.map(|place| (partition, place)));
+            }
+            None if !instance.nears_memory_limit() => bench.instance = Some(instance),
             _ => {}
         }
         Ok(handled)

@@ -112,7 +112,6 @@ impl<'a> Dispatcher<'a> {
         let handler = self.current_handler(consumer);
         let retired = consumer.handler.is_some() && handler.is_none();
         if retired || self.subscription.paused || handler.is_some_and(|h| h.paused) {
-            self.pardon_condemned(|handler| handler.paused);
             return Ok(Offer::Nothing(None));
         }
         let probe = match handler.map_or(Ok(false), |h| self.must_probe(h.id, now)) {
@@ -136,15 +135,17 @@ impl<'a> Dispatcher<'a> {
                 continue;
             }
             let order = self.policy(handler, id).order;
-            let max = if probe { 1 } else { max };
-            match self.lane(id).pick(track, Want { order, in_turn: handler.is_some(), max, now })? {
+            let (in_turn, max) = (handler.is_some(), if probe { 1 } else { max });
+            let passable = &if in_turn { self.passable(id) } else { Vec::new() }[..];
+            match self.lane(id).pick(track, Want { order, in_turn, passable, max, now })? {
                 Pick::Nothing(time) => soonest = Timestamp::soonest(soonest, time),
                 pick => {
                     self.ledger.last_served.insert(owner, id);
                     let offsets = self.lane(id).take_pick(&pick, probe);
                     let mut lease = self.new_lease(handler, id, offsets, pick)?;
                     lease.probe = probe;
-                    self.record(&lease, consumer, deadline, now);
+                    // Messages that are only being lined up reach no client, so cannot expire.
+                    self.record(&lease, consumer, deadline.filter(|_| !lease.lines_up()), now);
                     return Ok(Offer::Lease(lease));
                 }
             }
@@ -188,7 +189,7 @@ impl<'a> Dispatcher<'a> {
         since: Timestamp,
     ) {
         let lane = self.lane(lease.partition);
-        lane.unreadable = None;
+        lane.resting = None;
         lane.leases += 1;
         lane.unread_leases += u32::from(lease.waited.is_none());
         self.ledger.deadlines.extend(deadline.map(|deadline| (deadline, lease.id)));
@@ -238,13 +239,13 @@ impl<'a> Dispatcher<'a> {
         }
         let accepted = outcomes.iter().map(|outcome| outcome.offsets.clone()).collect();
         let (lease, holder) = (grant.lease.clone(), grant.holder.clone());
+        if report.answered {
+            self.note_answer(&holder, lease.partition)?;
+        }
         // A fault ends its round, so the rest of that lease goes back.
         let rest = if report.fault.is_some() { 0..Offset::MAX } else { 0..0 };
         self.release(lease.id, rest);
 
-        if report.answered {
-            self.note_answer(&holder)?;
-        }
         let fault = report.fault.and_then(|reason| {
             Some((outcomes.pop_if(|last| Some(&last.offsets) == faulted_offsets.as_ref())?, reason))
         });
@@ -292,16 +293,17 @@ impl<'a> Dispatcher<'a> {
                 self.ledger.deadlines.remove(&(deadline, id));
             }
             self.ledger.grants.remove(&id);
+            self.pardon_condemned(None);
         }
         !released.is_empty()
     }
 
-    /// Gives up a lease whose messages could not be read, and rests its partition until `retry`.
+    /// Gives up a lease that the broker itself cannot serve, and rests its partition until `retry`.
     /// Returns false if the lease was over anyway.
-    pub fn release_unreadable(&mut self, lease: &Lease, why: String, retry: Timestamp) -> bool {
+    pub fn release_and_rest(&mut self, lease: &Lease, why: String, retry: Timestamp) -> bool {
         let released = self.release(lease.id, 0..Offset::MAX);
         if released {
-            self.lane(lease.partition).unreadable = Some((why, retry));
+            self.lane(lease.partition).resting = Some((why, retry));
         }
         released
     }
@@ -335,7 +337,7 @@ impl<'a> Dispatcher<'a> {
             }
             Event::Redriven(_) => self.lane(self.subscription.dead).rescan_from(0),
             Event::CodeRetired(_, handler) => self.forget_health(handler),
-            _ => {}
+            _ => self.pardon_condemned(None),
         }
     }
 }

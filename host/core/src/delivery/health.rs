@@ -9,7 +9,7 @@
 use super::lane::{Pick, Want};
 use super::{Consumer, Dispatcher, Lease};
 use crate::{
-    Fate, Handler, HandlerId, Offset, Order, Outcome, PartitionId, Result, Timestamp, Until,
+    Fate, HandlerId, Offset, Order, Outcome, PartitionId, Result, Subscription, Timestamp, Until,
 };
 
 const STREAK_TO_SUSPEND: usize = 10;
@@ -36,6 +36,8 @@ pub(super) struct Condemned {
     pub partition: PartitionId,
     handler: HandlerId,
     outcome: Outcome,
+    /// It goes back to its place as soon as no lease that has passed it is out.
+    pardoned: bool,
 }
 
 impl Dispatcher<'_> {
@@ -66,11 +68,15 @@ impl Dispatcher<'_> {
     }
 
     /// Call this before proposing the answer, so that no message is settled ahead of a death.
-    pub(super) fn note_answer(&mut self, consumer: &Consumer) -> Result<()> {
+    pub(super) fn note_answer(
+        &mut self,
+        consumer: &Consumer,
+        partition: PartitionId,
+    ) -> Result<()> {
         if let Some(handler) = self.current_handler(consumer) {
             self.ledger.health.insert(handler.id, Health { proven: true, ..Health::default() });
         }
-        self.execute_condemned()
+        self.execute_condemned(|condemned| !condemned.pardoned || condemned.partition == partition)
     }
 
     /// Proposes, defers or waives the outcome of a handler's fault.
@@ -105,42 +111,44 @@ impl Dispatcher<'_> {
         let suspended = health.suspension.is_some();
 
         if matches!(outcome.fate, Fate::Dead(_)) && (in_streak || suspended) {
-            self.ledger.condemned.push(Condemned { partition, handler, outcome });
+            self.ledger.condemned.push(Condemned { partition, handler, outcome, pardoned: false });
         } else {
             self.propose(partition, vec![outcome], false)?;
         }
-        if suspended {
-            self.pardon_condemned(|condemner| condemner.id == handler);
-        }
+        self.pardon_condemned(suspended.then_some(handler));
         Ok(())
     }
 
     pub(super) fn forget_health(&mut self, handler: HandlerId) {
         self.ledger.health.remove(&handler);
-        self.pardon_condemned(|condemner| condemner.id == handler);
+        self.pardon_condemned(Some(handler));
     }
 
-    /// Releases what these handlers, and deleted ones, condemned. A message that a lease has
-    /// already passed cannot return to its place, so it stays condemned.
-    pub(super) fn pardon_condemned(&mut self, pardons: impl Fn(&Handler) -> bool) {
-        let ordered = self.subscription.policy.order != Order::None;
+    /// Pardons what this handler condemned, and what any paused one did.
+    pub(super) fn pardon_condemned(&mut self, by: Option<HandlerId>) {
+        let Subscription { paused, policy, .. } = self.subscription;
         let (handlers, lanes) = (&self.state.catalog.handlers, &mut self.ledger.lanes);
-        self.ledger.condemned.retain(|condemned| {
+        self.ledger.condemned.retain_mut(|condemned| {
+            let paused = *paused || handlers.get(condemned.handler).is_some_and(|h| h.paused);
+            condemned.pardoned |= paused || by == Some(condemned.handler);
             let lane = lanes.entry(condemned.partition).or_default();
-            let passed = ordered && lane.leases > 0;
-            let pardoned = !passed && handlers.get(condemned.handler).is_none_or(&pardons);
-            if pardoned {
+            let returns = condemned.pardoned && (policy.order == Order::None || lane.leases == 0);
+            if returns {
                 lane.release(condemned.outcome.offsets.clone());
             }
-            !pardoned
+            !returns
         });
     }
 
-    fn execute_condemned(&mut self) -> Result<()> {
-        for condemned in std::mem::take(&mut self.ledger.condemned) {
-            self.propose(condemned.partition, vec![condemned.outcome], true)?;
-        }
-        Ok(())
+    /// The messages of a partition that ordered delivery may pass, as if they were dead.
+    pub(super) fn passable(&self, partition: PartitionId) -> Vec<Offset> {
+        let here = self.ledger.condemned.iter().filter(|c| c.partition == partition && !c.pardoned);
+        here.map(|condemned| condemned.outcome.offsets.start).collect()
+    }
+
+    fn execute_condemned(&mut self, which: impl Fn(&Condemned) -> bool) -> Result<()> {
+        let executed: Vec<_> = self.ledger.condemned.extract_if(.., |c| which(c)).collect();
+        executed.into_iter().try_for_each(|c| self.propose(c.partition, vec![c.outcome], true))
     }
 
     /// Carries out the deaths if no other message is about to say more about the handler.
@@ -152,7 +160,8 @@ impl Dispatcher<'_> {
         }
         for id in self.partitions() {
             let track = self.track(id)?;
-            let want = Want { order: self.policy(None, id).order, in_turn: true, max: 1, now };
+            let (order, passable) = (self.policy(None, id).order, &self.passable(id)[..]);
+            let want = Want { order, in_turn: true, passable, max: 1, now };
             let lane = self.lane(id);
             if !lane.proposed.is_empty() || !matches!(lane.pick(track, want)?, Pick::Nothing(_)) {
                 return Ok(());
@@ -168,6 +177,6 @@ impl Dispatcher<'_> {
                 return Ok(());
             }
         }
-        self.execute_condemned()
+        self.execute_condemned(|condemned| !condemned.pardoned)
     }
 }

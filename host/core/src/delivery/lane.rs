@@ -8,7 +8,7 @@ use itertools::Itertools;
 use rangemap::RangeSet;
 
 use crate::progress::{Progress, count_offsets, take_offsets};
-use crate::{Attempts, Offset, Order, Result, Tables, Timestamp, Until, Waiting};
+use crate::{Attempts, KeyHash, Offset, Order, Result, Tables, Timestamp, Until, Waiting};
 
 /// How many unread messages are lined up by key at once, for consumers that need that.
 const LINE_UP: u64 = 1024;
@@ -28,8 +28,8 @@ pub(super) struct Lane {
     unread_next: bool,
     /// It is moving to another stream.
     pub closed: bool,
-    /// Its log could not be read: why, and when to try again.
-    pub unreadable: Option<(String, Timestamp)>,
+    /// Its log could not be read, or its dead letters stored: why, and when to try again.
+    pub resting: Option<(String, Timestamp)>,
 }
 
 pub(super) struct Proposed {
@@ -47,9 +47,11 @@ pub(super) struct Track<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Want {
+pub(super) struct Want<'a> {
     pub order: Order,
     pub in_turn: bool,
+    /// Waiting messages that no longer hold back their key.
+    pub passable: &'a [Offset],
     pub max: u64,
     pub now: Timestamp,
 }
@@ -141,8 +143,8 @@ impl Lane {
     }
 
     /// What could be leased now.
-    pub fn pick(&self, track: Track<'_>, want: Want) -> Result<Pick> {
-        if let Some((_, retry)) = self.unreadable.as_ref().filter(|(_, at)| *at > want.now) {
+    pub fn pick(&self, track: Track<'_>, want: Want<'_>) -> Result<Pick> {
+        if let Some((_, retry)) = self.resting.as_ref().filter(|(_, at)| *at > want.now) {
             return Ok(Pick::Nothing(Some(*retry)));
         }
         if self.closed || track.progress.unsettled(track.end) == self.taken_count {
@@ -170,7 +172,7 @@ impl Lane {
     }
 
     /// Whatever comes first in the partition, and nothing that lies beyond a waiting message.
-    fn pick_in_order(&self, track: Track<'_>, want: Want) -> Result<Pick> {
+    fn pick_in_order(&self, track: Track<'_>, want: Want<'_>) -> Result<Pick> {
         if self.leases > 0 || self.awaits_waitlist() {
             return Ok(Pick::Nothing(None));
         }
@@ -189,34 +191,54 @@ impl Lane {
     }
 
     /// Waiting messages whose time has come.
-    fn pick_due(&self, track: Track<'_>, want: Want) -> Result<Pick> {
+    fn pick_due(&self, track: Track<'_>, want: Want<'_>) -> Result<Pick> {
         let waitlist = &track.progress.waiting;
         let mut picked = BTreeMap::new();
-        let mut next = None;
-        for row in waitlist.by_time(track.tables).filter_ok(|(_, o)| !self.is_taken(*o)) {
+        for row in waitlist.by_time(track.tables) {
             let (due, offset) = row?;
-            if due > want.now || picked.len() as u64 >= want.max {
-                next = Some(due);
+            if picked.len() as u64 >= want.max || (due > want.now && !picked.is_empty()) {
                 break;
             }
-            let Some(head) = waitlist.get(track.tables, offset)? else { continue };
-            picked.insert(offset, head.attempts);
-
-            // Once a key flows again, its line drains by the batch. Behind a retry it would only
-            // be read to be put back.
-            let flows = want.order == Order::Key && want.in_turn && head.attempts.count == 0;
-            let Some(key) = head.key.filter(|_| flows) else { continue };
-            let room = want.max as usize - picked.len();
-            for follower in waitlist.chain(track.tables, key, offset + 1..Offset::MAX).take(room) {
-                let follower = follower?;
-                match waitlist.get(track.tables, follower)? {
-                    Some(waiting) if waiting.until == Until::Turn && !self.is_taken(follower) => {
-                        picked.insert(follower, waiting.attempts);
-                    }
-                    _ => break,
-                }
+            if self.is_taken(offset) && !want.passable.contains(&offset) {
+                continue;
+            }
+            if due > want.now {
+                return Ok(Pick::Nothing(Some(due)));
+            }
+            let Some(waiting) = waitlist.get(track.tables, offset)? else { continue };
+            match waiting.key.filter(|_| want.order == Order::Key) {
+                Some(key) => self.pick_line(track, want, key, &mut picked)?,
+                None if self.is_taken(offset) => {}
+                None => _ = picked.insert(offset, waiting.attempts),
             }
         }
-        Ok(if picked.is_empty() { Pick::Nothing(next) } else { Pick::Waited(picked) })
+        Ok(if picked.is_empty() { Pick::Nothing(None) } else { Pick::Waited(picked) })
+    }
+
+    /// The first message that waits on a key, if it may run. Once a key flows again, its line drains
+    /// by the batch; behind a retry it would only be read to be put back.
+    fn pick_line(
+        &self,
+        track: Track<'_>,
+        want: Want<'_>,
+        key: KeyHash,
+        picked: &mut BTreeMap<Offset, Attempts>,
+    ) -> Result<()> {
+        let waitlist = &track.progress.waiting;
+        let line = waitlist.chain(track.tables, key, 0..Offset::MAX);
+        for offset in line.filter_ok(|offset| !want.passable.contains(offset)) {
+            let offset = offset?;
+            let Some(Waiting { until, attempts, .. }) = waitlist.get(track.tables, offset)? else {
+                break;
+            };
+            let due = until == Until::Turn || matches!(until, Until::Time(t) if t <= want.now);
+            if !due || self.is_taken(offset) || picked.insert(offset, attempts).is_some() {
+                break;
+            }
+            if !want.in_turn || attempts.count > 0 || picked.len() as u64 >= want.max {
+                break;
+            }
+        }
+        Ok(())
     }
 }

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::progress::count_offsets;
-use crate::{Attempts, HandlerId, LeaseId, Offset, PartitionId, Policy, SubscriptionId, Timestamp};
+use crate::{
+    Attempts, HandlerId, LeaseId, Offset, Order, PartitionId, Policy, SubscriptionId, Timestamp,
+};
 
 #[derive(Clone, Debug)]
 pub struct Consumer {
@@ -44,6 +46,12 @@ impl Lease {
     /// Whether its round needs [`Dispatcher::held_keys`](crate::Dispatcher::held_keys).
     pub fn may_meet_held_keys(&self) -> bool {
         self.may_meet_held_keys
+    }
+
+    /// A consumer that works on many messages at once may have only one of each key. So its unread
+    /// messages are first lined up by key, and then it is leased the head of each line.
+    pub(super) fn lines_up(&self) -> bool {
+        self.policy.order == Order::Key && !self.in_turn && self.waited.is_none()
     }
 
     /// Which delivery of this message this is, from 1.

@@ -61,6 +61,18 @@ impl Report {
     fn new(lease: LeaseId) -> Report {
         Report { lease, outcomes: Vec::new(), answered: false, fault: None }
     }
+
+    /// What its dead letters will add to the store.
+    pub fn letter_bytes(&self) -> u64 {
+        self.outcomes.iter().map(Outcome::letter_bytes).sum()
+    }
+
+    /// Forgets its first dead letter, and everything after that.
+    pub fn stop_short_of_letters(&mut self) {
+        let kept = self.outcomes.iter().take_while(|outcome| outcome.letter_bytes() == 0).count();
+        self.outcomes.truncate(kept);
+        self.fault = None;
+    }
 }
 
 impl Round {
@@ -89,9 +101,7 @@ impl Round {
     fn admit_by_key(&mut self, message: Candidate<'_>) -> bool {
         let unread = self.lease.waited.is_none();
         let key = || message.key.map(KeyHash::of);
-        // A consumer that works on many messages at once may have only one of each key. So all of
-        // its messages first line up by key, and it is leased the head of each line.
-        let must_wait = (unread && !self.lease.in_turn)
+        let must_wait = self.lease.lines_up()
             || (!self.held.is_empty() && key().is_some_and(|key| self.held.contains(&key)));
         if must_wait && unread {
             let (attempts, reason) = (Attempts::default(), String::new());

@@ -40,7 +40,7 @@ pub struct PartitionStatus {
     pub owner: Option<String>,
     pub end: Offset,
     pub unsettled: u64,
-    /// Why its log cannot be read.
+    /// Why the broker cannot deliver from it.
     pub problem: Option<String>,
 }
 
@@ -94,7 +94,7 @@ impl Dispatcher<'_> {
         for id in self.partitions() {
             let track = self.track(id)?;
             let unsettled = track.progress.unsettled(track.end);
-            let unreadable = self.ledger.lanes.get(&id).and_then(|lane| lane.unreadable.as_ref());
+            let resting = self.ledger.lanes.get(&id).and_then(|lane| lane.resting.as_ref());
             if id != self.subscription.dead || unsettled > 0 {
                 statuses.push(PartitionStatus {
                     topic: self.state.catalog.topics[id.topic].name.clone(),
@@ -102,7 +102,7 @@ impl Dispatcher<'_> {
                     owner: track.progress.owner.clone(),
                     end: track.end,
                     unsettled,
-                    problem: unreadable.map(|(why, _)| why.clone()),
+                    problem: resting.map(|(why, _)| why.clone()),
                 });
             }
         }

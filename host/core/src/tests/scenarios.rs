@@ -77,17 +77,49 @@ fn a_handler_that_faults_on_everything_is_suspended_and_loses_nothing() {
     for (order, max_attempts) in ORDERS.into_iter().flat_map(|o| [(o, None), (o, Some(1))]) {
         let policy = policy(order, |p| p.retry.max_attempts = max_attempts);
         let mut rig = Rig::with_handler(policy);
-        rig.publish(30);
+        for key in ["a", "b"].repeat(15) {
+            rig.commit(rig.append(0, key)).unwrap();
+        }
         rig.run_for(300, |_| fault());
         assert!(rig.is_suspended());
-        assert_eq!(rig.run_for(600, |_| fault()).len(), 10, "one probe a minute");
+        assert_eq!(rig.run_for(600, |_| fault()).len(), 10, "one probe a minute, {order:?}");
         assert_eq!(rig.counts(), Counts { ready: 30, ..Counts::default() });
 
         rig.commit(deploy(on_topic(), policy)).unwrap();
         let calls = rig.run(|_| Verdict::Ack);
         assert_eq!(rig.counts(), Counts { acked: 30, ..Counts::default() });
-        assert!(order != Order::Partition || calls.is_sorted());
+        let in_order = |step| calls.iter().filter(|&offset| offset % step == 0).is_sorted();
+        assert!(order == Order::None || in_order(if order == Order::Key { 2 } else { 1 }));
     }
+}
+
+#[test]
+fn a_redeploy_during_a_call_puts_back_what_the_old_code_had_condemned() {
+    let policy = Policy::new(Order::Partition);
+    let mut rig = Rig::with_handler(policy);
+    rig.publish(20);
+    rig.run_for(50, |_| fault());
+    assert!(rig.counts().unacknowledged > 0 && !rig.is_suspended());
+    rig.pass(Duration::from_secs(60));
+    let running = rig.lease(&rig.stream("a"), 1).unwrap();
+
+    rig.commit(deploy(on_topic(), policy)).unwrap();
+    assert!(rig.run(|_| Verdict::Ack).is_empty());
+    rig.dispatcher().release(running.id, 0..Offset::MAX);
+    assert_eq!(rig.run(|_| Verdict::Ack), (0..20).collect::<Vec<_>>());
+}
+
+#[test]
+fn retries_of_one_key_run_in_order_after_a_change_to_key_order() {
+    let mut rig = Rig::with_handler(Policy::new(Order::None));
+    for _ in 0..3 {
+        rig.commit(rig.append(0, "k")).unwrap();
+    }
+    let after = |offset| Some(Duration::from_secs(9 - offset));
+    rig.run(|offset| Verdict::Nack { reason: String::new(), after: after(offset) });
+    rig.commit(Command::AlterSubscription { name: "s".into(), policy: Policy::new(Order::Key) })
+        .unwrap();
+    assert_eq!(rig.run_for(10, |_| Verdict::Ack), [0, 1, 2]);
 }
 
 #[test]

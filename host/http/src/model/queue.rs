@@ -74,7 +74,7 @@ pub struct PartitionProgress {
     pub lag: u64,
     /// The stream that it is assigned to.
     pub owner: Option<String>,
-    /// Why it cannot be read.
+    /// Why the broker cannot deliver from it.
     pub problem: Option<String>,
 }
 

@@ -19,6 +19,8 @@ use crate::model::{LineFormat, LinesQuery, MessageInput, Published, PublishedLin
 
 /// How long buffered lines wait for more before they are committed.
 const LINGER: Duration = Duration::from_millis(2);
+/// This also bounds how deep the search for it goes.
+const MAX_KEY_FIELD_BYTES: usize = 255;
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(publish_message)).routes(routes!(publish_lines))
@@ -59,6 +61,9 @@ async fn publish_lines(
     let result = async {
         if query.format == LineFormat::Messages && query.key_field.is_some() {
             return Err(ApiError::invalid("a key field is only for lines that are values"));
+        }
+        if query.key_field.as_ref().is_some_and(|field| field.len() > MAX_KEY_FIELD_BYTES) {
+            return Err(ApiError::invalid("a key field can have at most 255 bytes"));
         }
         let limit = api.broker.config().max_message_bytes;
         let mut intake = Intake { publisher: api.broker.publisher(&name)?, query: &query, limit };

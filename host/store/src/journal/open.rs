@@ -37,8 +37,9 @@ impl Journal {
             file.set_len(position).at(&path)?;
             file.write_all_at(&header.end_mark(position), position).at(&path)?;
         }
-        // The last group may be only in the page cache, and is about to be treated as durable.
+        // The last group, or the file's name, may be only in the page cache so far.
         file.sync_all().at(&path)?;
+        files::sync(folder)?;
 
         let len = file.metadata().at(&path)?.len();
         Ok(Journal {

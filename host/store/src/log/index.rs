@@ -44,10 +44,10 @@ impl IndexEntry {
     }
 }
 
-/// Writes a segment's index anew from its batches. They all get the segment's last append time,
+/// Makes a segment's index anew from its batches. They all get the segment's last append time,
 /// so that nothing expires early.
-pub fn rebuild(folder: &Path, segment: &Segment) -> Result<()> {
-    let (log_path, index_path) = (segment.log_path(folder), segment.index_path(folder));
+pub fn rebuild(folder: &Path, segment: &Segment) -> Result<Vec<u8>> {
+    let log_path = segment.log_path(folder);
     let mut log = fs::read(&log_path).at(&log_path)?;
     log.truncate(segment.bytes as usize);
     let mut index = Vec::with_capacity(segment.index_bytes() as usize);
@@ -63,6 +63,18 @@ pub fn rebuild(folder: &Path, segment: &Segment) -> Result<()> {
         offset += u64::from(extent.count);
         position += extent.len;
     }
-    tracing::warn!(file = %index_path.display(), "rebuilt an index that was missing or damaged");
-    files::replace(&index_path, &index)
+    Ok(index)
+}
+
+/// Puts a rebuilt index in place, keeping any entries that were added meanwhile. It is not synced:
+/// if it is lost, it is rebuilt again.
+pub fn install(folder: &Path, segment: &Segment, mut index: Vec<u8>) -> Result<()> {
+    let path = segment.index_path(folder);
+    if (index.len() as u64) < segment.index_bytes() {
+        index.extend(fs::read(&path).at(&path)?.get(index.len()..).unwrap_or_default());
+    }
+    let draft = files::draft_of(&path);
+    fs::write(&draft, index).and_then(|()| fs::rename(&draft, &path)).at(&path)?;
+    tracing::warn!(file = %path.display(), "rebuilt an index that was missing or damaged");
+    Ok(())
 }

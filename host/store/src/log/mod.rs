@@ -91,36 +91,45 @@ impl Logs {
         before: impl Fn(&Segment) -> bool,
         read: impl Fn(&View) -> Result<T>,
     ) -> Result<Option<T>> {
-        let attempt = |rebuild_index: bool| {
-            let mut guard = self.shelf.lock();
-            let Shelf { logs, mapped, .. } = &mut *guard;
-            let Some(log) = logs.get(&partition) else { return Ok(None) };
-            let Some(&segment) = log.segments.get(log.segments.partition_point(&before)) else {
-                return Ok(None);
-            };
-            let key = (partition, segment.base);
-            let folder = || self.root.join(&log.folder);
-            if rebuild_index {
-                index::rebuild(&folder(), &segment)?;
-            }
-            let maps = match mapped.get(&key).filter(|maps| maps.cover(&segment) && !rebuild_index)
-            {
-                Some(maps) => maps.clone(),
-                None => {
-                    let maps = Arc::new(Maps::open(&folder(), &segment)?);
-                    mapped.put(key, maps.clone());
-                    maps
-                }
-            };
-            drop(guard);
-            read(&View { segment, maps }).map(Some)
-        };
-        match attempt(false) {
+        let Some(view) = self.view(partition, &before)? else { return Ok(None) };
+        match read(&view) {
             Err(Error::Damaged { path, .. }) if path.extension() == Some("index".as_ref()) => {
-                attempt(true)
+                self.repair_index(partition, &view.segment, path.parent().unwrap_or(&self.root))?;
+                self.view(partition, &before)?.map(|view| read(&view)).transpose()
             }
-            result => result,
+            result => result.map(Some),
         }
+    }
+
+    fn view(
+        &self,
+        partition: PartitionId,
+        before: impl Fn(&Segment) -> bool,
+    ) -> Result<Option<View>> {
+        let Shelf { logs, mapped, .. } = &mut *self.shelf.lock();
+        let Some(log) = logs.get(&partition) else { return Ok(None) };
+        let Some(&segment) = log.segments.get(log.segments.partition_point(before)) else {
+            return Ok(None);
+        };
+        let key = (partition, segment.base);
+        let maps = match mapped.get(&key).filter(|maps| maps.cover(&segment)) {
+            Some(maps) => maps.clone(),
+            None => {
+                let maps = Arc::new(Maps::open(&self.root.join(&log.folder), &segment)?);
+                mapped.put(key, maps.clone());
+                maps
+            }
+        };
+        Ok(Some(View { segment, maps }))
+    }
+
+    fn repair_index(&self, partition: PartitionId, segment: &Segment, folder: &Path) -> Result<()> {
+        // This reads the whole segment, which must not hold up appends.
+        let index = index::rebuild(folder, segment)?;
+        let Shelf { logs, mapped, .. } = &mut *self.shelf.lock();
+        mapped.pop(&(partition, segment.base));
+        let mut segments = logs.get(&partition).into_iter().flat_map(|log| &log.segments);
+        index::install(folder, segments.find(|s| s.base == segment.base).ok_or(Error::Gone)?, index)
     }
 
     /// Runs `read` on the segment that holds `offset`.

@@ -86,7 +86,7 @@ impl Segment {
             return Err(Error::damaged(&log_path, len, problem));
         }
         if cut(&self.index_path(folder), self.index_bytes())? < self.index_bytes() {
-            index::rebuild(folder, self)?;
+            index::install(folder, self, index::rebuild(folder, self)?)?;
         }
         Ok(())
     }
