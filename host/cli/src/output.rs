@@ -11,6 +11,8 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
+const REASON_CHARS: usize = 160;
+
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,
@@ -34,9 +36,18 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
+/// Cuts text short for a table. JSON output has all of it.
+pub fn shortened(mut text: String, max_chars: usize) -> String {
+    if let Some((end, _)) = text.char_indices().nth(max_chars) {
+        text.replace_range(end.., "…");
+    }
+    text
+}
+
 fn cell(field: &str, value: &Value) -> String {
     match value {
         Value::Null => "-".into(),
+        Value::String(text) if field == "reason" => shortened(printable(text).into(), REASON_CHARS),
         Value::String(text) => printable(text).into(),
         Value::Number(number) if field.ends_with("bytes") || field == "memory" => {
             ByteSize(number.as_u64().unwrap_or_default()).to_string()

@@ -10,7 +10,7 @@ use verdict_http::model::{Count, DeadSelection, MessageList, MessageView};
 use super::fetch::shown;
 use super::subscription::action_path;
 use crate::client::Client;
-use crate::output::{Output, counted, write_json};
+use crate::output::{Output, counted, shortened, write_json};
 use crate::progress::Wait;
 
 const TABLE_ROWS: u64 = 100;
@@ -88,10 +88,7 @@ pub fn list(client: &Client, out: Output, name: &str, limit: Option<u64>) -> Res
 }
 
 fn row(letter: &MessageView<'_>) -> Value {
-    let mut value = shown(&letter.value, &letter.value_base64);
-    if let Some((end, _)) = value.char_indices().nth(VALUE_CHARS) {
-        value.replace_range(end.., "…");
-    }
+    let value = shortened(shown(&letter.value, &letter.value_base64), VALUE_CHARS);
     let MessageView { id, topic, partition, offset, attempts, reason, .. } = letter;
     json!({
         "id": id, "topic": topic, "partition": partition, "offset": offset,
