@@ -1,0 +1,3 @@
+module verdict/bench/amqp
+
+go 1.22
