@@ -19,6 +19,8 @@ pub struct Broker {
     process: Child,
     pub options: Vec<String>,
     pub url: String,
+    /// The AMQP listener's host and port.
+    pub amqp: String,
     pub folder: TempDir,
 }
 
@@ -83,16 +85,29 @@ pub fn try_http(
     Some((response.status().as_u16(), serde_json::from_slice(&body).unwrap_or_default()))
 }
 
-fn serve(folder: &Path, options: &[String]) -> (Child, String) {
+/// Returns the process, its URL and its AMQP address. It gets as few file handles as is usual.
+fn serve(folder: &Path, options: &[String]) -> (Child, String, String) {
     let log =
         fs::File::options().create(true).append(true).open(folder.join("broker.log")).unwrap();
-    let mut serve = Command::new(BINARY);
-    serve.args(["serve", "--http", "127.0.0.1:0"]).args(options).current_dir(folder);
+    let mut serve = Command::new("sh");
+    serve.args(["-c", r#"ulimit -n 1024 && exec "$@""#, "sh", BINARY, "serve"]);
+    serve
+        .args(["--http", "127.0.0.1:0", "--amqp", "127.0.0.1:0"])
+        .args(options)
+        .current_dir(folder);
     let mut process = serve.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
-    let mut line = String::new();
-    BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
-    let url = line.split_whitespace().last().expect("the broker did not start");
-    (process, url.into())
+    let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+    let mut address = || {
+        lines
+            .next()
+            .expect("the broker did not start")
+            .unwrap()
+            .rsplit('/')
+            .next()
+            .unwrap()
+            .to_owned()
+    };
+    (process, format!("http://{}", address()), address())
 }
 
 impl Broker {
@@ -104,8 +119,8 @@ impl Broker {
         let folder = tempfile::tempdir().unwrap();
         fs::copy(component("misbehave"), folder.path().join("misbehave.wasm")).unwrap();
         let options: Vec<_> = options.split_whitespace().map(String::from).collect();
-        let (process, url) = serve(folder.path(), &options);
-        Broker { process, options, url, folder }
+        let (process, url, amqp) = serve(folder.path(), &options);
+        Broker { process, options, url, amqp, folder }
     }
 
     /// A broker with the topic "t".
@@ -131,7 +146,7 @@ impl Broker {
 
     /// Starts it again after `kill` or `terminate`.
     pub fn revive(&mut self) {
-        (self.process, self.url) = serve(self.folder.path(), &self.options);
+        (self.process, self.url, self.amqp) = serve(self.folder.path(), &self.options);
     }
 
     pub fn crash_and_restart(&mut self) {
@@ -163,7 +178,10 @@ impl Broker {
     /// `verdict` with these arguments, which are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(BINARY);
-        command.args(arguments.split(' ')).env("VERDICT_URL", &self.url);
+        command
+            .args(arguments.split(' '))
+            .env("VERDICT_URL", &self.url)
+            .env("VERDICT_AMQP", "127.0.0.1:0");
         command.current_dir(self.folder.path()).stdin(Stdio::piped()).stdout(Stdio::piped());
         command
     }

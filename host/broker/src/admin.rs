@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
 use verdict_core::{
-    Command, Deployment, Error, Offset, PartitionId, Reply, Round, Start, SubscriptionId, Timestamp,
+    Command, Deployment, Error, Name, Offset, PartitionId, Reply, Round, Start, SubscriptionId,
+    Timestamp,
 };
 
+use crate::commit::Replies;
 use crate::{Broker, Claim, Result};
 
 /// Where a user wants a subscription to start.
@@ -25,8 +27,13 @@ impl Broker {
         self.shared.inbox.propose(vec![command], None).done().await
     }
 
+    /// Journals commands as one entry, and returns the reply to each.
+    pub async fn commit_all(&self, commands: Vec<Command>) -> Result<Replies> {
+        self.shared.inbox.propose(commands, None).replies().await
+    }
+
     /// Turns a position into offsets, since applying a command cannot read the logs.
-    pub async fn resolve(&self, position: Position, topics: Vec<String>) -> Result<Start> {
+    pub async fn resolve(&self, position: Position, topics: Vec<Name>) -> Result<Start> {
         let time = match position {
             Position::Earliest => return Ok(Start::Earliest),
             Position::Latest => return Ok(Start::Latest),
@@ -52,16 +59,16 @@ impl Broker {
     /// Returns how many messages the handler has to run.
     pub async fn deploy(
         &self,
-        name: &str,
+        name: &Name,
         deployment: Deployment,
         code: Bytes,
         from: Position,
     ) -> Result<u64> {
-        let topics = deployment.topics().iter().map(|t| t.topic.clone()).collect();
+        let topics = deployment.topics().iter().map(|t| name.sibling(&t.topic)).collect();
         let start = self.resolve(from, topics).await?;
         let command =
-            Command::Deploy { name: name.into(), deployment: deployment.into(), code, start };
-        Ok(self.shared.admit(vec![command]).await?.done().await?.messages())
+            Command::Deploy { name: name.clone(), deployment: deployment.into(), code, start };
+        Ok(self.shared.admit(&mut vec![command]).await?.done().await?.messages())
     }
 
     /// The code of a plugin that a handler runs, or could roll back to.
@@ -71,17 +78,17 @@ impl Broker {
     }
 
     /// Starts a subscription over from a position. Returns how many messages will run.
-    pub async fn replay(&self, name: &str, from: Position) -> Result<u64> {
+    pub async fn replay(&self, name: &Name, from: Position) -> Result<u64> {
         let topics = self.catalog(|catalog| {
             let topics = catalog.subscription(name)?.topics.iter();
-            Ok(topics.map(|&id| catalog.topics[id].name.to_string()).collect())
+            Ok(topics.map(|&id| catalog.topics[id].name.clone()).collect())
         })?;
         let start = self.resolve(from, topics).await?;
-        Ok(self.commit(Command::Replay { name: name.into(), start }).await?.messages())
+        Ok(self.commit(Command::Replay { name: name.clone(), start }).await?.messages())
     }
 
     /// Drops every message of a subscription that no consumer holds. Returns how many.
-    pub async fn purge(&self, name: &str) -> Result<u64> {
+    pub async fn purge(&self, name: &Name) -> Result<u64> {
         let (id, ends) = self.shared.read(|state, _| {
             let subscription = state.catalog.subscription(name)?;
             let partitions = state.catalog.partitions_of(subscription).into_iter();
@@ -94,7 +101,7 @@ impl Broker {
             loop {
                 let (dropped, commit) = self
                     .blocking(move |s| {
-                        s.propose(id, |d, _| d.drop_oldest(partition, end, u64::MAX))
+                        s.propose(id, |d, _| d.drop_oldest(partition, end, u64::MAX, None))
                     })
                     .await?;
                 if dropped == 0 {
@@ -110,14 +117,14 @@ impl Broker {
     /// A partition that the subscription reads. Its topic can go unnamed if there is only one.
     fn locate(
         &self,
-        name: &str,
+        name: &Name,
         topic: Option<&str>,
         index: u32,
     ) -> Result<(SubscriptionId, PartitionId)> {
         self.catalog(|catalog| {
             let subscription = catalog.subscription(name)?;
             let topic = match (topic, &subscription.topics[..]) {
-                (Some(topic), _) => catalog.topic(topic)?,
+                (Some(topic), _) => catalog.topic(&name.sibling(topic))?,
                 (None, &[only]) => &catalog.topics[only],
                 (None, _) => {
                     return Err(Error::Invalid(format!("{name:?} reads several topics; name one")));
@@ -130,7 +137,7 @@ impl Broker {
     /// Ends the wait of a message that is delayed or blocked.
     pub async fn retry_now(
         &self,
-        name: &str,
+        name: &Name,
         topic: Option<&str>,
         index: u32,
         offset: Offset,
@@ -145,7 +152,7 @@ impl Broker {
     /// Makes a dead letter of a message that is not yet settled.
     pub async fn dead_letter_now(
         &self,
-        name: &str,
+        name: &Name,
         topic: Option<&str>,
         index: u32,
         offset: Offset,
@@ -163,7 +170,7 @@ impl Broker {
                 let claim = Claim::new(shared, lease);
                 for message in claim.read(&claim.lease.offsets, 0)?.iter() {
                     let message = message?;
-                    round.bury(offset, &reason, |death| message.dead_letter(death));
+                    round.bury(offset, &reason, &claim.copier(&message));
                 }
                 claim.report(&mut round)
             })

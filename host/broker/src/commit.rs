@@ -70,6 +70,13 @@ impl Commit {
         }
     }
 
+    /// Waits until the outcome is known. Cancelling this loses nothing.
+    pub async fn finish(&mut self) {
+        if let Stage::Pending(replies) = &mut self.0 {
+            self.0 = Stage::Over(replies.await.unwrap_or(Err(Error::OutcomeUnknown)));
+        }
+    }
+
     /// Blocks this thread until the outcome is known.
     pub(crate) fn wait(self) -> Commit {
         let Stage::Pending(replies) = self.0 else { return self };

@@ -135,8 +135,8 @@ impl Committer {
                     reply => replies.push(reply),
                 }
             }
-            shared.checked(engine.enforce_length_limits())?;
-            shared.inbox.propose(engine.take_proposals(), None);
+            shared.checked(engine.enforce_limits())?;
+            shared.send_outbox(&mut engine);
             backlog.table_bytes = engine.tables().changed_bytes();
             // Whoever learns of new messages from the engine must wait until they are in the logs.
             if !effects.logs.is_empty() {

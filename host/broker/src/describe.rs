@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use verdict_core::{
-    Counts, Handler, Held, Holder, Offset, PartitionStatus, Subscription, SubscriptionId,
+    Counts, Handler, Held, Holder, Name, Offset, PartitionStatus, Subscription, SubscriptionId,
     Suspension, Topic,
 };
 
@@ -55,28 +55,28 @@ fn surviving<T>(described: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
 }
 
 impl Broker {
-    pub async fn describe_topic(&self, name: &str) -> Result<TopicInfo> {
-        let name = name.to_owned();
+    pub async fn describe_topic(&self, name: &Name) -> Result<TopicInfo> {
+        let name = name.clone();
         self.blocking(move |shared| shared.describe_topic(&name)).await
     }
 
-    pub async fn topics(&self) -> Result<Vec<TopicInfo>> {
+    pub async fn topics(&self, vhost: &str) -> Result<Vec<TopicInfo>> {
         let names: Vec<_> =
-            self.catalog(|c| Ok(c.topics.iter().map(|t| t.name.clone()).collect()))?;
+            self.catalog(|c| Ok(c.topics.within(vhost).map(|t| t.name.clone()).collect()))?;
         self.blocking(move |shared| surviving(names.iter().map(|name| shared.describe_topic(name))))
             .await
     }
 
-    pub async fn describe_subscription(&self, name: &str) -> Result<SubscriptionInfo> {
+    pub async fn describe_subscription(&self, name: &Name) -> Result<SubscriptionInfo> {
         let id = self.catalog(|catalog| Ok(catalog.subscription(name)?.id))?;
         self.blocking(move |shared| shared.describe_subscription(id)).await
     }
 
-    pub async fn subscriptions(&self) -> Result<Vec<SubscriptionInfo>> {
-        self.blocking(|shared| {
-            surviving(
-                shared.subscription_ids().into_iter().map(|id| shared.describe_subscription(id)),
-            )
+    pub async fn subscriptions(&self, vhost: &str) -> Result<Vec<SubscriptionInfo>> {
+        let ids: Vec<_> =
+            self.catalog(|c| Ok(c.subscriptions.within(vhost).map(|s| s.id).collect()))?;
+        self.blocking(move |shared| {
+            surviving(ids.into_iter().map(|id| shared.describe_subscription(id)))
         })
         .await
     }
@@ -89,20 +89,21 @@ impl Broker {
         .await
     }
 
-    pub async fn describe_handler(&self, name: &str) -> Result<HandlerInfo> {
+    pub async fn describe_handler(&self, name: &Name) -> Result<HandlerInfo> {
         let handler = self.catalog(|catalog| catalog.handler(name).cloned())?;
         self.blocking(move |shared| shared.describe_handler(handler)).await
     }
 
-    pub async fn handlers(&self) -> Result<Vec<HandlerInfo>> {
-        let all: Vec<_> = self.catalog(|catalog| Ok(catalog.handlers.iter().cloned().collect()))?;
+    pub async fn handlers(&self, vhost: &str) -> Result<Vec<HandlerInfo>> {
+        let all: Vec<_> =
+            self.catalog(|catalog| Ok(catalog.handlers.within(vhost).cloned().collect()))?;
         self.blocking(move |shared| surviving(all.into_iter().map(|h| shared.describe_handler(h))))
             .await
     }
 }
 
 impl Shared {
-    fn describe_topic(&self, name: &str) -> Result<TopicInfo> {
+    fn describe_topic(&self, name: &Name) -> Result<TopicInfo> {
         let (topic, partitions) = self.read(|state, tables| {
             let topic = state.catalog.topic(name)?;
             let mut partitions = Vec::new();
@@ -111,7 +112,7 @@ impl Shared {
                 let mut readers = Vec::new();
                 for reader in partition.readers() {
                     let first = partition.first_unsettled(tables, reader)?;
-                    readers.push((state.catalog.subscriptions[reader].name.clone(), first));
+                    readers.push((state.catalog.subscriptions[reader].name.local.clone(), first));
                 }
                 partitions.push((id, partition.start..partition.end, readers));
             }
@@ -138,7 +139,7 @@ impl Shared {
                 topics: subscription
                     .topics
                     .iter()
-                    .map(|&t| catalog.topics[t].name.clone())
+                    .map(|&t| catalog.topics[t].name.local.clone())
                     .collect(),
                 paused: subscription.paused || owner.is_some_and(|handler| handler.paused),
                 counts: dispatcher.counts(now)?,

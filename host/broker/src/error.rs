@@ -17,6 +17,9 @@ pub enum Error {
     /// Nothing changed; try again when there is space.
     #[error("the broker's disk is nearly full ({} free), so it stores no new messages", ByteSize(*free))]
     DiskFull { free: u64 },
+    /// Nothing changed; try again when its consumers have caught up.
+    #[error("the queue {0:?} is full, and refuses what does not fit")]
+    QueueFull(verdict_core::Name),
     /// Stored messages cannot be read. The rest of the broker goes on.
     #[error(transparent)]
     Store(#[from] verdict_store::Error),

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
-use verdict_core::Offset;
+use verdict_core::{Name, Offset};
 
 use crate::message::{Budget, Source};
 use crate::shared::Shared;
@@ -16,7 +16,7 @@ const MAX_MESSAGES: u64 = 100_000;
 
 #[derive(Clone, Debug)]
 pub struct Fetch {
-    pub topic: String,
+    pub topic: Name,
     pub partition: u32,
     /// If retention has passed it, reading starts at the oldest message left.
     pub offset: Offset,
@@ -53,17 +53,17 @@ impl Broker {
     /// Up to `limit` dead letters from `offset` of the dead-letter topic on, oldest first.
     pub async fn dead_letters(
         &self,
-        name: &str,
+        name: &Name,
         offset: Offset,
         limit: u64,
         max_bytes: u64,
     ) -> Result<Vec<Messages>> {
-        let name = name.to_owned();
+        let name = name.clone();
         self.blocking(move |shared| {
             retry_if_gone(|| {
                 let (source, wanted) = shared.read(|state, tables| {
                     let partition = state.catalog.dead_letters(&name)?;
-                    let topic = state.catalog.topics[partition.topic].name.clone();
+                    let topic = state.catalog.topics[partition.topic].name.local.clone();
                     let limit = limit.min(MAX_MESSAGES);
                     let wanted =
                         state.partitions[&partition].dead_letters(tables, offset, limit)?;
@@ -90,7 +90,7 @@ impl Shared {
             let topic = state.catalog.topic(&fetch.topic)?;
             let partition = topic.partition(fetch.partition)?;
             let log = &state.partitions[&partition];
-            let source = Source { topic: topic.name.clone(), partition, as_originals: false };
+            let source = Source { topic: topic.name.local.clone(), partition, as_originals: false };
             Ok((source, log.start..log.end))
         })?;
         if fetch.offset > stored.end {

@@ -1,10 +1,12 @@
 //! A running broker: the rules of `verdict-core` over the files of `verdict-store`.
 //!
-//! [`Broker`] is the one API that front ends and the runtime call. Three threads work behind it:
-//! one commits, one expires leases, and one applies retention and TTLs.
+//! [`Broker`] is the one API that front ends and the runtime call. Four threads work behind it:
+//! they commit, expire leases, enforce queues' limits, and apply retention.
 
 mod admin;
 mod alarm;
+mod batches;
+mod claim;
 mod clock;
 mod commit;
 mod committer;
@@ -16,7 +18,11 @@ mod group;
 mod message;
 mod publish;
 mod pull;
+mod push;
+mod queue;
+mod reaper;
 mod retention;
+mod route;
 mod shared;
 mod signal;
 
@@ -25,8 +31,9 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 pub use admin::Position;
+pub use claim::Claim;
 pub use commit::Commit;
-pub use consume::{Claim, Consumer};
+pub use consume::Consumer;
 pub use describe::{HandlerInfo, Hold, PartitionInfo, SubscriptionInfo, TopicInfo};
 pub use error::{Error, Result};
 pub use fetch::{Fetch, Fetched};
@@ -34,6 +41,9 @@ pub use group::PartitionLoad;
 pub use message::{Message, Messages};
 pub use publish::{NewMessage, Publisher};
 pub use pull::{Pull, Pulled, Receipt};
+pub use push::{Credit, Place, Sink};
+pub use queue::{Conclusion, QueueCounts};
+pub use route::{Routed, Router, Routing};
 pub use verdict_core as rules;
 pub use verdict_store::batch::{Header, Headers};
 
@@ -59,7 +69,7 @@ pub struct Broker {
 pub struct Workers {
     shared: Arc<Shared>,
     committer: JoinHandle<()>,
-    sweepers: [JoinHandle<()>; 2],
+    sweepers: [JoinHandle<()>; 3],
 }
 
 impl Broker {
@@ -72,12 +82,27 @@ impl Broker {
         let committer = committer::Committer::new(shared.clone(), journal, checkpoints, replayed)?;
 
         let committer = spawn("commit", move || committer.run(&inbox));
-        let sweepers = [("leases", pull::expire_leases as fn(&_)), ("retention", retention::run)];
+        let sweepers = [
+            ("leases", pull::expire_leases as fn(&_)),
+            ("reaper", reaper::run),
+            ("retention", retention::run),
+        ];
         let sweepers = sweepers.map(|(name, sweep)| {
             let shared = shared.clone();
             spawn(name, move || sweep(&shared))
         });
         Ok((Broker { shared: shared.clone() }, Workers { shared, committer, sweepers }))
+    }
+
+    /// Removes the queues and exchanges that were not meant to outlast the last run.
+    /// Call this before serving any client.
+    pub async fn drop_transient(&self) -> Result<()> {
+        let any = self.catalog(|catalog| {
+            let mut queues = catalog.subscriptions.iter();
+            Ok(queues.any(|s| s.queue.spec.is_transient())
+                || catalog.transient_exchanges().next().is_some())
+        })?;
+        if any { self.commit(rules::Command::DropTransient).await.map(drop) } else { Ok(()) }
     }
 
     pub fn config(&self) -> &Config {
@@ -124,6 +149,7 @@ impl Workers {
     /// Commits what is waiting and writes a checkpoint. Returns the failure, if there was one.
     pub fn stop(self) -> Result<()> {
         self.shared.lease_alarm.cancel();
+        self.shared.reaper.alarm.cancel();
         self.shared.retention_alarm.cancel();
         for sweeper in self.sweepers {
             sweeper.join().expect("a sweeper does not panic");

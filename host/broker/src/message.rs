@@ -7,11 +7,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use verdict_core::amqp::{ENVELOPE_HEADER, Envelope, Properties};
 use verdict_core::{Batch, Candidate, Death, Offset, PartitionId, Timestamp};
 use verdict_store::batch::{Builder, Header, Headers, Malformed, Records};
 use verdict_store::{Logs, StoredBatch};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Routed};
 
 const DEATH_HEADERS: [&str; 5] =
     ["verdict.topic", "verdict.partition", "verdict.offset", "verdict.attempts", "verdict.reason"];
@@ -31,6 +32,8 @@ pub struct Message<'a> {
     pub value: Option<&'a [u8]>,
     pub headers: Headers<'a>,
     pub death: Option<Death<'a>>,
+    /// If it came in over AMQP. This is not among its `headers`.
+    envelope: Option<&'a [u8]>,
 }
 
 /// What a message counts for against a byte limit.
@@ -44,12 +47,39 @@ pub(crate) fn size<'a>(
 }
 
 impl<'a> Message<'a> {
+    /// As a consumer sees it: a redriven message is no longer dead.
+    pub fn revived(self) -> Message<'a> {
+        Message { death: None, ..self }
+    }
+
     pub fn size(&self) -> u64 {
         size(self.key, self.value, self.headers.iter())
     }
 
+    pub fn envelope(&self) -> Option<Envelope<'a>> {
+        Envelope::decode(self.envelope?).ok()
+    }
+
+    #[inline]
     pub fn candidate(&self) -> Candidate<'a> {
-        Candidate { offset: self.place, key: self.key, appended: self.appended }
+        let expiration = self.envelope().and_then(|envelope| envelope.expiration);
+        Candidate { offset: self.place, key: self.key, appended: self.appended, expiration }
+    }
+
+    /// As AMQP sees it. One that came in another way is as if it had been published through the
+    /// default exchange, with its key in the header `x-key`.
+    pub fn routed(&self) -> Routed<'a> {
+        let body = self.value.unwrap_or_default();
+        let stored =
+            self.envelope().and_then(|e| Some((e, Properties::decode(e.properties).ok()?)));
+        if let Some((Envelope { exchange, routing_key, .. }, properties)) = stored {
+            return Routed { exchange, routing_key, properties, body };
+        }
+        let key = self.key.map(|key| ("x-key", Some(key)));
+        let properties = Properties::from_text_headers(
+            self.headers.iter().map(|h| (h.name, h.value)).chain(key),
+        );
+        Routed { exchange: "", routing_key: self.topic, properties, body }
     }
 
     pub fn dead_letter(&self, death: Death<'_>) -> Batch {
@@ -60,7 +90,10 @@ impl<'a> Message<'a> {
         let facts = facts.map(|(name, fact)| Header { name, value: Some(fact.as_bytes()) });
 
         let mut letter = Builder::new(self.timestamp_ms);
-        letter.push(self.key, self.value, &self.headers.iter().chain(facts).collect_vec());
+        let envelope =
+            self.envelope.map(|value| Header { name: ENVELOPE_HEADER, value: Some(value) });
+        let headers = envelope.into_iter().chain(self.headers.iter()).chain(facts);
+        letter.push(self.key, self.value, &headers.collect_vec());
         letter.finish()
     }
 
@@ -114,6 +147,31 @@ impl Source {
         messages.truncate(end);
         Ok(messages)
     }
+
+    /// Shows `each` the messages one by one, for as long as it returns true.
+    pub fn visit(
+        &self,
+        logs: &Logs,
+        mut wanted: Vec<Range<Offset>>,
+        mut each: impl FnMut(&Message<'_>) -> bool,
+    ) -> Result<()> {
+        // Most visits end at the first message, so reading starts small.
+        let (mut from, mut max_bytes) = (0, 1);
+        loop {
+            skip_to(&mut wanted, from);
+            if wanted.is_empty() {
+                return Ok(());
+            }
+            let messages = self.read(logs, &wanted, max_bytes)?;
+            for message in messages.iter() {
+                if !each(&message?) {
+                    return Ok(());
+                }
+            }
+            (from, max_bytes) =
+                (messages.end().unwrap_or(Offset::MAX), (max_bytes * 64).min(1 << 20));
+        }
+    }
 }
 
 impl Messages {
@@ -139,8 +197,8 @@ impl Messages {
         });
     }
 
-    pub(crate) fn keep_only(&mut self, offsets: impl Iterator<Item = Offset>) {
-        self.offsets = offsets.map(|offset| offset..offset + 1).collect();
+    pub(crate) fn keep_only(&mut self, offsets: Vec<Range<Offset>>) {
+        self.offsets = offsets;
     }
 }
 
@@ -168,8 +226,9 @@ impl<'a> Iterator for Iter<'a> {
             }
         };
         let Messages { topic, partition, as_originals, .. } = self.messages;
-        let message = records.seek(offset).and_then(|record| {
+        let message = records.seek(offset).and_then(|mut record| {
             let message = Message {
+                envelope: record.headers.take_leading(ENVELOPE_HEADER),
                 topic,
                 partition: *partition,
                 offset,

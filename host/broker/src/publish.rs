@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use verdict_core::{Command, Offset, PartitionId, Reply, Topic, partition_for_key};
-use verdict_store::batch::{Builder, Header};
+use verdict_core::amqp::ENVELOPE_HEADER;
+use verdict_core::{Name, Offset, PartitionId, Reply, SubscriptionId, Topic};
+use verdict_store::batch::Header;
 
+use crate::batches::{Batches, Record};
 use crate::{Broker, Commit, Error, Result, message};
 
-/// A reader checks a whole batch to get one message, so batches stay small.
-const BATCH_BYTES: usize = 32 << 10;
 const MAX_BUFFERING: Duration = Duration::from_millis(20);
 const MAX_IN_FLIGHT: usize = 4;
 const MAX_HEADERS: usize = 10_000;
@@ -27,10 +27,10 @@ pub struct NewMessage<'a> {
 pub struct Publisher {
     broker: Broker,
     topic: Topic,
-    next_keyless: u32,
-    /// Each partition's batch in the making. Grown as partitions are used.
-    open: Vec<Option<Builder>>,
-    closed: Vec<Command>,
+    /// The topic's queue, if that refuses what does not fit.
+    strict_queue: Option<SubscriptionId>,
+    spread: u32,
+    batches: Batches,
     buffered: Tally,
     in_flight: VecDeque<(Commit, u64)>,
     confirmed: u64,
@@ -39,20 +39,26 @@ pub struct Publisher {
 #[derive(Default)]
 struct Tally {
     messages: u64,
-    bytes: u64,
+    body_bytes: u64,
     since: Option<Instant>,
 }
 
 impl Broker {
-    pub fn publisher(&self, topic: &str) -> Result<Publisher> {
-        let topic = self.catalog(|catalog| catalog.topic(topic).cloned())?;
+    pub fn publisher(&self, topic: &Name) -> Result<Publisher> {
+        let (topic, strict_queue) = self.catalog(|catalog| {
+            let topic = catalog.topic(topic)?;
+            Ok((
+                topic.clone(),
+                topic.queue.filter(|&id| catalog.subscriptions[id].refuses_overflow()),
+            ))
+        })?;
         topic.check_writable()?;
         Ok(Publisher {
             broker: self.clone(),
-            next_keyless: fastrand::u32(..topic.partitions),
+            spread: fastrand::u32(..topic.partitions),
             topic,
-            open: Vec::new(),
-            closed: Vec::new(),
+            strict_queue,
+            batches: Batches::default(),
             buffered: Tally::default(),
             in_flight: VecDeque::new(),
             confirmed: 0,
@@ -73,36 +79,20 @@ impl Publisher {
                 "a message can have at most {MAX_HEADERS} headers"
             )));
         }
-        let index = match (partition, key) {
-            (Some(index), _) => self.topic.partition(index)?.index,
-            (None, Some(key)) => partition_for_key(key, self.topic.partitions),
-            (None, None) => {
-                self.next_keyless = (self.next_keyless + 1) % self.topic.partitions;
-                self.next_keyless
-            }
-        };
-        if self.open.len() <= index as usize {
-            self.open.resize_with(index as usize + 1, || None);
+        if headers.iter().any(|header| header.name == ENVELOPE_HEADER) {
+            return Err(Error::invalid(format!("the header name {ENVELOPE_HEADER} is reserved")));
         }
-        let now = || Builder::new(self.broker.now().0 as i64);
-        let batch = self.open[index as usize].get_or_insert_with(now);
-        let before = batch.encoded_len();
-        batch.push(key, value, headers);
+        self.spread = self.spread.wrapping_add(1);
+        let index = match partition {
+            Some(index) => self.topic.partition(index)?.index,
+            None => self.topic.partition_for(key, 0, self.spread),
+        };
+        let record = Record { key, value, headers, expiring: false };
+        self.batches.push(&self.broker.shared, PartitionId { topic: self.topic.id, index }, record);
         self.buffered.since.get_or_insert_with(Instant::now);
         self.buffered.messages += 1;
-        self.buffered.bytes += (batch.encoded_len() - before) as u64;
-        // Stop short of the size, so that a batch of small messages never outgrows its buffer.
-        if batch.encoded_len() >= BATCH_BYTES - BATCH_BYTES / 32 {
-            self.close(index);
-        }
+        self.buffered.body_bytes += value.map_or(0, |value| value.len() as u64);
         Ok(index)
-    }
-
-    fn close(&mut self, index: u32) {
-        if let Some(batch) = self.open[index as usize].take() {
-            let partition = PartitionId { topic: self.topic.id, index };
-            self.closed.push(Command::Append { partition, batch: batch.finish() });
-        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -113,14 +103,22 @@ impl Publisher {
     /// takes more bytes, or each would get only a sliver.
     pub fn is_due(&self) -> bool {
         let enough = (u64::from(self.topic.partitions) << 12).clamp(512 << 10, 4 << 20);
-        self.buffered.bytes >= enough
+        self.batches.bytes >= enough
             || self.buffered.since.is_some_and(|t| t.elapsed() >= MAX_BUFFERING)
     }
 
     async fn propose(&mut self) -> Result<Commit> {
-        (0..self.open.len() as u32).for_each(|index| self.close(index));
-        self.buffered = Tally::default();
-        self.broker.shared.admit(std::mem::take(&mut self.closed)).await
+        let (mut batches, tally) =
+            (std::mem::take(&mut self.batches), std::mem::take(&mut self.buffered));
+        let shared = &self.broker.shared;
+        let Some(queue) = self.strict_queue else { return batches.propose(shared).await };
+        let _gate = shared.overflow_gate.lock().await;
+        if !self.broker.room_in(queue).await?.take(tally.messages, tally.body_bytes) {
+            return Err(Error::QueueFull(self.topic.name.clone()));
+        }
+        let mut commit = batches.propose(shared).await?;
+        commit.finish().await;
+        Ok(commit)
     }
 
     /// Commits the one message that was pushed, and returns its offset once it is durable.

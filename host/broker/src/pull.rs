@@ -7,15 +7,12 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use tokio::time::{Instant, timeout_at};
-use verdict_core::{self as rules, Lease, LeaseId, Offset, Round, Timestamp, Verdict};
+use verdict_core::{self as rules, Lease, LeaseId, Name, Offset, Timestamp, Verdict};
 
-use crate::message::{Budget, skip_to};
+use crate::message::Budget;
 use crate::shared::Shared;
 use crate::{Broker, Claim, Commit, Consumer, Messages, Result};
 
-/// How much of a lease is read at once to copy dead letters from it.
-const READ_BYTES: u64 = 8 << 20;
-const UNAWAITED_BYTES: u64 = 64 << 10;
 /// How often a request whose wait is over may still line up more messages, to find a free key.
 const LATE_PASSES: u32 = 16;
 
@@ -51,10 +48,12 @@ struct Gathered {
 }
 
 impl Broker {
-    pub async fn pull(&self, queue: &str, pull: Pull) -> Result<Vec<Pulled>> {
+    pub async fn pull(&self, queue: &Name, pull: Pull) -> Result<Vec<Pulled>> {
         let deadline = Instant::now() + pull.wait;
-        let subscription = self.catalog(|catalog| Ok(catalog.queue(queue)?.id))?;
-        let identity = rules::Consumer { name: pull.consumer.clone(), subscription, handler: None };
+        let subscription = self.catalog(|catalog| {
+            catalog.queue(queue).and_then(|q| q.check_open_to(None).map(|()| q.id))
+        })?;
+        let identity = rules::Consumer::named(&pull.consumer, subscription);
         let consumer = Arc::new(Consumer::attach(&self.shared, identity)?);
         let mut late_passes = 0;
         while late_passes < LATE_PASSES {
@@ -73,7 +72,7 @@ impl Broker {
             if let Some(commit) = commit {
                 commit.replies().await?;
                 late_passes += u32::from(Instant::now() >= deadline);
-            } else if timeout_at(deadline, consumer.wait(changed, until)).await.is_err() {
+            } else if timeout_at(deadline, self.shared.wait(changed, until)).await.is_err() {
                 break;
             }
         }
@@ -84,11 +83,13 @@ impl Broker {
     /// the other receipts: their leases had ended, or they had a verdict already.
     pub async fn settle(
         &self,
-        queue: &str,
+        queue: &Name,
         mut receipts: Vec<Receipt>,
         verdict: Verdict,
     ) -> Result<(usize, Vec<Receipt>)> {
-        let subscription = self.catalog(|catalog| Ok(catalog.queue(queue)?.id))?;
+        let subscription = self.catalog(|catalog| {
+            catalog.queue(queue).and_then(|q| q.check_open_to(None).map(|()| q.id))
+        })?;
         receipts.sort_unstable();
         receipts.dedup();
         let rule = move |shared: &Arc<Shared>| {
@@ -102,7 +103,7 @@ impl Broker {
                 let open =
                     of_lease.iter().map(|r| r.place).filter(|&p| contains(&lease.offsets, p));
                 lease.offsets = open.map(|place| place..place + 1).collect();
-                rulings.push((id, rule_on_all(shared, lease, &verdict)?));
+                rulings.push((id, Claim::borrowed(shared, lease).rule_on_all(&verdict)?));
             }
             Ok((receipts, rulings))
         };
@@ -129,68 +130,26 @@ fn gather(shared: &Shared, consumer: &Consumer, pull: &Pull) -> Result<Gathered>
     let mut gathered = Gathered::default();
     let (mut wanted, mut budget) = (pull.max, Budget::new(pull.max_bytes));
     while wanted > 0 && !budget.exhausted {
-        let claim = match consumer.try_claim(wanted, Some(pull.lease_for))? {
+        let claim = match consumer.try_claim(wanted, Some(pull.lease_for), false)? {
             Ok(claim) => claim,
             Err(until) => return Ok(Gathered { until, ..gathered }),
         };
-        let now = shared.clock.now();
-        shared.lease_alarm.ring_by(now + pull.lease_for);
-        let (mut messages, mut round) = match claim.open(budget.bytes) {
+        shared.lease_alarm.ring_by(shared.clock.now() + pull.lease_for);
+        let handed =
+            claim.hand_over(budget.bytes, |all| all.iter().take_while(|m| budget.spend(m)).count());
+        let (messages, commit) = match handed {
             Err(_) if !gathered.claims.is_empty() => break,
-            opened => opened?,
+            handed => handed?,
         };
-        let (mut admitted, mut rest) = (Vec::new(), 0);
-        for message in messages.iter() {
-            let message = message?;
-            if round.admit(message.candidate(), now) {
-                if !budget.spend(&message) {
-                    break;
-                }
-                admitted.push(message.place);
-            }
-            rest = message.place + 1;
-        }
-        let (_, commit) = claim.report(&mut round)?;
-        claim.release_from(rest);
         if !commit.is_empty() {
             gathered.commit = Some(commit);
         }
-        if !admitted.is_empty() {
-            wanted -= admitted.len() as u64;
-            messages.keep_only(admitted.into_iter());
+        if messages.count() > 0 {
+            wanted -= messages.count();
             gathered.claims.push((claim, messages));
         }
     }
     Ok(gathered)
-}
-
-/// Gives one verdict on all the offsets that `lease` names.
-fn rule_on_all(
-    shared: &Arc<Shared>,
-    lease: Lease,
-    verdict: &Verdict,
-) -> Result<(Vec<Range<Offset>>, Commit)> {
-    let mut offsets = lease.offsets.clone();
-    let mut round = Round::new(lease.clone(), HashSet::new());
-    let claim = Claim::borrowed(shared, lease);
-    if *verdict == Verdict::Ack {
-        offsets.drain(..).flatten().for_each(|offset| round.ack(offset));
-    }
-    let (now, mut copied) = (shared.clock.now(), 0);
-    while !offsets.is_empty() {
-        let messages = claim.read(&offsets, READ_BYTES)?;
-        for message in messages.iter() {
-            let message = message.inspect_err(|error| claim.give_up(error))?;
-            round.rule(message.candidate(), verdict.clone(), now, |death| {
-                copied += message.size();
-                message.dead_letter(death)
-            });
-        }
-        skip_to(&mut offsets, messages.end().unwrap_or(Offset::MAX));
-    }
-    let (accepted, commit) = claim.report(&mut round)?;
-    // The caller may go on to many more leases, and must not copy faster than the disk takes it.
-    Ok((accepted, if copied > UNAWAITED_BYTES { commit.wait() } else { commit }))
 }
 
 /// The thread that counts an attempt against each message whose lease runs out.
@@ -201,8 +160,8 @@ pub(crate) fn expire_leases(shared: &Arc<Shared>) {
         for (leases, next) in shared.subscription_ids().into_iter().filter_map(look).collect_vec() {
             next.inspect(|&next| shared.lease_alarm.ring_by(next));
             for lease in leases {
-                // It fails only if the lease is gone, or was given up as resting.
-                let _ = rule_on_all(shared, lease, &expired);
+                // It fails only if the lease is gone, or was given up.
+                let _ = Claim::borrowed(shared, lease).rule_on_all(&expired);
             }
         }
     }

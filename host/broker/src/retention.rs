@@ -1,13 +1,11 @@
-//! The thread that drops what is past its time: for topics by retention, for subscriptions by TTL.
-//! It runs soon after a commit and when the next message comes of age, and otherwise sleeps.
+//! The thread that drops what topics no longer keep. It runs soon after a commit and when the next
+//! message comes of age, and otherwise sleeps.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use verdict_core::{
-    Command, Offset, PartitionId, Role, SubscriptionId, Timestamp, Topic, TopicSettings,
-};
+use verdict_core::{Command, Offset, PartitionId, Role, Timestamp, Topic, TopicSettings};
 
 use crate::shared::Shared;
 use crate::{Error, Result};
@@ -23,10 +21,7 @@ pub fn run(shared: &Arc<Shared>) {
     while shared.retention_alarm.wait(&shared.clock) {
         let now = shared.clock.now();
         let mut sweep = Sweep { shared, now, next: None, known, used: AppendTimes::new() };
-        for subscription in sweep.limited_subscriptions() {
-            sweep.expire(subscription).unwrap_or_else(report);
-        }
-        sweep.trim_topics().unwrap_or_else(report);
+        sweep.trim_topics().unwrap_or_else(|error| report(&error));
         if let Some(next) = sweep.next {
             shared.retention_alarm.ring_by(next.max(now + INTERVAL));
         }
@@ -34,12 +29,12 @@ pub fn run(shared: &Arc<Shared>) {
     }
 }
 
-fn report(error: Error) {
+pub fn report(error: &Error) {
     // Anything else means that a deletion got there first.
     if let Error::Store(error) = error
         && !matches!(error, verdict_store::Error::Gone)
     {
-        tracing::error!(%error, "cannot apply retention");
+        tracing::error!(%error, "cannot read a log to see what has expired");
     }
 }
 
@@ -85,37 +80,6 @@ impl Sweep<'_> {
         Ok(Some(first.map_or(end, |first| first.min(end))))
     }
 
-    fn limited_subscriptions(&self) -> Vec<SubscriptionId> {
-        let engine = self.shared.engine.lock();
-        let all = engine.state().catalog.subscriptions.iter();
-        all.filter(|s| s.policy.ttl.is_some() || s.policy.max_length.is_some())
-            .map(|s| s.id)
-            .collect()
-    }
-
-    fn expire(&mut self, id: SubscriptionId) -> Result<()> {
-        self.shared.dispatch(id, |dispatcher, _| dispatcher.drop_overflow())?;
-        let (ttl, partitions) = self.shared.read(|state, _| {
-            let Some(subscription) = state.catalog.subscriptions.get(id) else {
-                return Ok((None, Vec::new()));
-            };
-            let partitions = state.catalog.partitions_of(subscription).into_iter();
-            Ok((
-                subscription.policy.ttl,
-                partitions.map(|p| (p, state.partitions[&p].end)).collect(),
-            ))
-        })?;
-        let Some(ttl) = ttl else { return Ok(()) };
-        for (partition, end) in partitions {
-            if let Some(oldest) = self.shared.dispatch(id, |d, _| d.oldest_free(partition))?
-                && let Some(young) = self.first_younger(partition, oldest, end, ttl)?
-            {
-                self.shared.dispatch(id, |d, _| d.drop_oldest(partition, young, u64::MAX))?;
-            }
-        }
-        Ok(())
-    }
-
     fn trim_topics(&mut self) -> Result<()> {
         let trimmable = self.shared.read(|state, tables| {
             let mut trimmable = Vec::new();
@@ -139,7 +103,7 @@ impl Sweep<'_> {
                     trims.push(Command::Trim { partition: partition.id, start });
                 }
                 Ok(_) => {}
-                Err(error) => report(error),
+                Err(error) => report(&error),
             }
         }
         self.shared.inbox.propose(trims, None);

@@ -4,12 +4,14 @@ use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
-use verdict_core::{Command, Dispatcher, Engine, State, SubscriptionId, Tables, Timestamp};
+use verdict_core::{Command, Dispatcher, Engine, Outbox, State, SubscriptionId, Tables, Timestamp};
 use verdict_store::{Folder, Logs, PagedTables};
 
 use crate::alarm::Alarm;
 use crate::clock::Clock;
 use crate::commit::{Inbox, Work};
+use crate::push::Rosters;
+use crate::reaper::{self, Reaper};
 use crate::signal::Signals;
 use crate::{Commit, Config, Error, Result};
 
@@ -27,6 +29,10 @@ pub struct Shared {
     pub catalog_changed: watch::Sender<()>,
     pub lease_alarm: Alarm,
     pub retention_alarm: Alarm,
+    pub reaper: Reaper,
+    pub rosters: Rosters,
+    /// Publishers to queues that refuse overflow take turns, so that two cannot fill the same room.
+    pub overflow_gate: Arc<tokio::sync::Mutex<()>>,
     pub failure: watch::Sender<Option<String>>,
     room: Arc<Semaphore>,
     folder: Folder,
@@ -52,6 +58,9 @@ impl Shared {
             catalog_changed: watch::Sender::default(),
             lease_alarm: Alarm::default(),
             retention_alarm: Alarm::default(),
+            reaper: Reaper::default(),
+            rosters: Rosters::default(),
+            overflow_gate: Arc::default(),
             failure: watch::Sender::default(),
             room: Arc::new(Semaphore::new(ADMITTED_BYTES as usize)),
             folder,
@@ -99,8 +108,28 @@ impl Shared {
         let result =
             engine.dispatcher(subscription).and_then(|mut d| work(&mut d, self.clock.now()));
         let result = self.checked(result);
-        let commit = self.inbox.propose(engine.take_proposals(), None);
+        let commit = self.send_outbox(&mut engine);
         Ok((result?, commit))
+    }
+
+    /// Passes on what the engine has asked for.
+    pub fn send_outbox(&self, engine: &mut Engine<PagedTables>) -> Commit {
+        let Outbox { proposals, evictions, to_review } = engine.take_outbox();
+        if !evictions.is_empty() {
+            self.reaper.evict(evictions);
+        }
+        to_review
+            .into_iter()
+            .for_each(|id| self.reaper.review_by(id, self.clock.now() + reaper::INTERVAL));
+        self.inbox.propose(proposals, None)
+    }
+
+    /// Waits for `changed`, or until a time that a dispatcher named.
+    pub async fn wait(&self, changed: impl Future<Output = ()>, until: Option<Timestamp>) {
+        match until {
+            Some(time) => drop(tokio::time::timeout(time.since(self.clock.now()), changed).await),
+            None => changed.await,
+        }
     }
 
     /// Like [`propose`](Self::propose), for callers that do not wait for the outcome.
@@ -118,13 +147,16 @@ impl Shared {
     }
 
     /// Proposes commands that add to the store, once there is room in memory and on disk.
-    pub async fn admit(&self, commands: Vec<Command>) -> Result<Commit> {
+    /// They are taken only if that succeeds.
+    pub async fn admit(&self, commands: &mut Vec<Command>) -> Result<Commit> {
         let bytes: u64 = commands.iter().map(Command::payload_bytes).sum();
         let room = self.room.clone().acquire_many_owned(bytes.min(ADMITTED_BYTES) as u32).await;
         let room = room.expect("the semaphore is never closed");
         let admitted = ADMITTED_BYTES - self.room.available_permits() as u64;
-        self.check_disk(admitted.max(bytes), self.config.disk_reserve_bytes)?;
-        Ok(self.inbox.propose(commands, Some(room)))
+        if bytes > 0 {
+            self.check_disk(admitted.max(bytes), self.config.disk_reserve_bytes)?;
+        }
+        Ok(self.inbox.propose(std::mem::take(commands), Some(room)))
     }
 
     /// Fails if storing `bytes` would leave less than `reserve` free.

@@ -9,12 +9,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::Agent;
 use ureq::http::{Method, Request};
-use verdict_http::model::Failure;
+use verdict_http::model::{Failure, VHOST_HEADER};
 
 #[derive(Clone)]
 pub struct Client {
     agent: Agent,
     url: String,
+    vhost: String,
 }
 
 /// The broker answered, and the answer was no.
@@ -47,7 +48,15 @@ impl Client {
             .timeout_connect(Some(Duration::from_secs(10)))
             .build();
         let scheme = if url.contains("://") { "" } else { "http://" };
-        Client { agent: config.into(), url: format!("{scheme}{}", url.trim_end_matches('/')) }
+        Client {
+            agent: config.into(),
+            url: format!("{scheme}{}", url.trim_end_matches('/')),
+            vhost: "/".into(),
+        }
+    }
+
+    pub fn in_vhost(self, vhost: String) -> Client {
+        Client { vhost, ..self }
     }
 
     pub fn url(&self) -> &str {
@@ -85,7 +94,8 @@ impl Client {
     ) -> Result<T> {
         let url = &self.url;
         let request = Request::builder().method(method).uri(format!("{url}{path}"));
-        let request = request.header("content-type", content_type).body(body);
+        let request = request.header("content-type", content_type);
+        let request = request.header(VHOST_HEADER, encoded(&self.vhost).to_string()).body(body);
         let request = request.with_context(|| format!("{url:?} is not a usable URL"))?;
         let no_answer = |error: ureq::Error| match error {
             ureq::Error::Io(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => {

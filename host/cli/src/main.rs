@@ -13,7 +13,10 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use client::Client;
-use commands::{bench, dead, demo, fetch, group, handler, publish, queue, serve, topic};
+use commands::{
+    bench, binding, dead, demo, exchange, fetch, group, handler, import, policy, publish, queue,
+    serve, topic, vhost,
+};
 use output::Output;
 
 /// A message broker that runs its consumers as WebAssembly components
@@ -24,6 +27,10 @@ struct Cli {
     #[arg(long, global = true, help_heading = "Global options")]
     #[arg(env = "VERDICT_URL", default_value = "http://127.0.0.1:7400")]
     url: String,
+    /// The namespace to work in
+    #[arg(long, global = true, help_heading = "Global options")]
+    #[arg(env = "VERDICT_VHOST", default_value = "/")]
+    vhost: String,
     /// Print one JSON object a line instead of tables
     #[arg(long, global = true, help_heading = "Global options")]
     json: bool,
@@ -56,12 +63,26 @@ enum Command {
     /// See which stream owns which partition
     #[command(subcommand)]
     Group(group::Command),
+    /// Create, list and delete separate namespaces
+    #[command(subcommand)]
+    Vhost(vhost::Command),
+    /// Create, list and delete AMQP exchanges
+    #[command(subcommand)]
+    Exchange(exchange::Command),
+    /// Bind queues and exchanges to exchanges
+    #[command(subcommand)]
+    Binding(binding::Command),
+    /// Set TTLs, limits and dead-letter exchanges by the pattern of a name
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Load RabbitMQ's exported vhosts, topology and policies
+    Import(import::Args),
     /// Measure a broker of its own on this machine
     Bench(bench::Args),
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
-    let (client, out) = (&Client::new(&cli.url), Output { json: cli.json });
+    let (client, out) = (&Client::new(&cli.url).in_vhost(cli.vhost), Output { json: cli.json });
     match cli.command {
         Command::Demo => demo::run(out),
         Command::Serve(args) => serve::run(args),
@@ -72,6 +93,11 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Queue(command) => queue::run(client, out, command),
         Command::Dead(command) => dead::run(client, out, command),
         Command::Group(command) => group::run(client, out, command),
+        Command::Vhost(command) => vhost::run(client, out, command),
+        Command::Exchange(command) => exchange::run(client, out, command),
+        Command::Binding(command) => binding::run(client, out, command),
+        Command::Policy(command) => policy::run(client, out, command),
+        Command::Import(args) => import::run(client, out, args),
         Command::Bench(args) => bench::run(out, args),
     }
 }

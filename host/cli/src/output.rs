@@ -53,8 +53,12 @@ fn cell(field: &str, value: &Value) -> String {
             ByteSize(number.as_u64().unwrap_or_default()).to_string()
         }
         Value::Array(items) if items.is_empty() => "-".into(),
-        Value::Array(items) => items.iter().map(|item| cell("", item)).join(", "),
-        Value::Object(fields) => fields.iter().map(|(name, value)| cell(name, value)).join("-"),
+        Value::Array(items) => items.iter().map(|item| cell(field, item)).join(", "),
+        Value::Object(fields) if fields.is_empty() => "-".into(),
+        Value::Object(fields) if field == "partitions" => {
+            fields.values().map(|part| cell("", part)).join("-")
+        }
+        Value::Object(_) => printable(&value.to_string()).into(),
         other => other.to_string(),
     }
 }

@@ -8,15 +8,19 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::error::require;
+use crate::partitioner::partition_for_key;
 use crate::progress::Totals;
+use crate::registry::Registry;
+use crate::routing::{Overflow, Queue, QueueSpec, Vhost};
 use crate::table::Table;
 use crate::{
-    Deployment, Error, HandlerId, Kind, PartitionId, Policy, Result, SubscriptionId, Timestamp,
-    TopicId, name,
+    DEFAULT_VHOST, Deployment, Error, HandlerId, Kind, Name, PartitionId, Policy, Result,
+    SubscriptionId, Timestamp, TopicId,
 };
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Catalog {
+    pub vhosts: BTreeMap<Arc<str>, Vhost>,
     pub topics: Registry<TopicId, Topic>,
     pub subscriptions: Registry<SubscriptionId, Subscription>,
     pub handlers: Registry<HandlerId, Handler>,
@@ -27,9 +31,13 @@ pub struct Catalog {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Topic {
     pub id: TopicId,
-    pub name: Arc<str>,
+    pub name: Name,
     pub partitions: u32,
     pub role: Role,
+    /// The queue that it was made for, while that exists.
+    pub queue: Option<SubscriptionId>,
+    /// Its partitions are that queue's priorities, lowest first.
+    pub by_priority: bool,
     pub settings: TopicSettings,
 }
 
@@ -54,7 +62,7 @@ pub struct TopicSettings {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Subscription {
     pub id: SubscriptionId,
-    pub name: Arc<str>,
+    pub name: Name,
     pub topics: Vec<TopicId>,
     /// Where its dead letters go, and where it reads those that are redriven.
     pub dead: PartitionId,
@@ -62,6 +70,8 @@ pub struct Subscription {
     /// The handler that it was made for, if it is not a queue.
     pub owner: Option<HandlerId>,
     pub paused: bool,
+    /// How AMQP sees it. This stays at its default for a handler's own subscription.
+    pub queue: Queue,
     /// What it settled on topics that it no longer reads.
     pub(crate) retired: Totals,
 }
@@ -69,7 +79,7 @@ pub struct Subscription {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Handler {
     pub id: HandlerId,
-    pub name: Arc<str>,
+    pub name: Name,
     pub subscription: SubscriptionId,
     /// Counts deploys and rollbacks, from 1.
     pub version: u32,
@@ -89,6 +99,15 @@ impl Topic {
         let (name, last) = (&self.name, self.partitions - 1);
         require!(index <= last, "the topic {name:?} has no partition {index}: its last is {last}");
         Ok(PartitionId { topic: self.id, index })
+    }
+
+    /// `spread` picks the partition for a message with no key.
+    pub fn partition_for(&self, key: Option<&[u8]>, priority: u8, spread: u32) -> u32 {
+        match key {
+            _ if self.by_priority => u32::from(priority).min(self.partitions - 1),
+            Some(key) if self.partitions > 1 => partition_for_key(key, self.partitions),
+            _ => spread % self.partitions,
+        }
     }
 
     pub fn check_writable(&self) -> Result<()> {
@@ -111,36 +130,86 @@ impl Default for TopicSettings {
     }
 }
 
-impl Catalog {
-    pub fn topic(&self, name: &str) -> Result<&Topic> {
-        self.topics.named(name).ok_or_else(|| Error::NotFound(Kind::Topic, name.into()))
+impl Subscription {
+    /// Its policy, within the limits that its arguments or a named policy set.
+    pub fn limits(&self) -> Policy {
+        let (own, rules) = (self.policy, &self.queue.rules);
+        let ttl = own.ttl.into_iter().chain(rules.message_ttl).min();
+        Policy { ttl, max_length: own.max_length.into_iter().chain(rules.max_length).min(), ..own }
     }
 
-    pub fn handler(&self, name: &str) -> Result<&Handler> {
-        self.handlers.named(name).ok_or_else(|| Error::NotFound(Kind::Handler, name.into()))
+    /// Whether it turns publishers away when it is full.
+    pub fn refuses_overflow(&self) -> bool {
+        let limited = self.limits().max_length.is_some() || self.queue.rules.max_bytes.is_some();
+        limited && self.queue.rules.overflow != Overflow::DropHead
+    }
+
+    /// Fails if it is exclusive to a connection other than this one.
+    pub fn check_open_to(&self, connection: Option<u64>) -> Result<()> {
+        let locked = self.queue.spec.exclusive.is_some_and(|owner| Some(owner) != connection);
+        if locked { Err(Error::Locked(self.name.clone())) } else { Ok(()) }
+    }
+
+    /// Whether declaring it again in this way changes nothing.
+    pub fn check_equivalent(&self, spec: &QueueSpec) -> Result<()> {
+        if self.queue.spec.exclusive != spec.exclusive {
+            return Err(Error::Locked(self.name.clone()));
+        }
+        let conflict =
+            |what| Err(Error::Conflict(format!("{what}, for the queue {:?}", self.name)));
+        spec.difference(&self.queue.spec).map_or(Ok(()), conflict)
+    }
+}
+
+impl Default for Catalog {
+    fn default() -> Catalog {
+        let vhosts = [(DEFAULT_VHOST.into(), Vhost::with_standard_exchanges())].into();
+        let (topics, subscriptions, handlers, plugins) = Default::default();
+        Catalog { vhosts, topics, subscriptions, handlers, plugins }
+    }
+}
+
+impl Catalog {
+    pub fn topic(&self, name: &Name) -> Result<&Topic> {
+        self.topics.named(name).ok_or_else(|| Error::NotFound(Kind::Topic, name.clone()))
+    }
+
+    pub fn handler(&self, name: &Name) -> Result<&Handler> {
+        self.handlers.named(name).ok_or_else(|| Error::NotFound(Kind::Handler, name.clone()))
     }
 
     /// The subscription of this name, or the one that the handler of this name reads.
-    pub fn subscription(&self, name: &str) -> Result<&Subscription> {
+    pub fn subscription(&self, name: &Name) -> Result<&Subscription> {
         let of_handler = || self.handlers.named(name).map(|h| &self.subscriptions[h.subscription]);
         (self.subscriptions.named(name).or_else(of_handler))
-            .ok_or_else(|| Error::NotFound(Kind::Subscription, name.into()))
+            .ok_or_else(|| Error::NotFound(Kind::Subscription, name.clone()))
     }
 
     /// A subscription that is open to any consumer.
-    pub fn queue(&self, name: &str) -> Result<&Subscription> {
+    pub fn queue(&self, name: &Name) -> Result<&Subscription> {
         if self.handlers.named(name).is_some() {
             return Err(Error::Conflict(format!("{name:?} is a handler, not a queue")));
         }
-        self.subscriptions.named(name).ok_or_else(|| Error::NotFound(Kind::Queue, name.into()))
+        self.subscriptions.named(name).ok_or_else(|| Error::NotFound(Kind::Queue, name.clone()))
+    }
+
+    /// The topic that was made for this queue, unless it reads others.
+    pub fn own_topic(&self, queue: &Subscription) -> Option<&Topic> {
+        Some(&self.topics[*queue.topics.first()?]).filter(|topic| topic.queue == Some(queue.id))
     }
 
     /// Where the dead letters of `name` are. They outlive their subscription.
-    pub fn dead_letters(&self, name: &str) -> Result<PartitionId> {
+    pub fn dead_letters(&self, name: &Name) -> Result<PartitionId> {
         self.subscription(name).map(|subscription| subscription.dead).or_else(|missing| {
-            let topic = self.topics.named(&name::dead_topic(name));
-            topic.filter(|topic| topic.role == Role::DeadLetters).ok_or(missing)?.partition(0)
+            self.topics.named(&self.dead_topic_name(name)).ok_or(missing)?.partition(0)
         })
+    }
+
+    /// The name that the dead-letter topic of a subscription has, or would get.
+    pub(crate) fn dead_topic_name(&self, subscription: &Name) -> Name {
+        let taken =
+            |name: &Name| self.topics.named(name).is_some_and(|t| t.role != Role::DeadLetters);
+        subscription.dead_topics().find(|name| !taken(name)).expect("the names do not end")
     }
 
     /// The partitions of a subscription's topics, which leaves out its dead letters.
@@ -150,54 +219,5 @@ impl Catalog {
 
     pub fn handlers_on(&self, id: SubscriptionId) -> impl Iterator<Item = &Handler> {
         self.handlers.iter().filter(move |handler| handler.subscription == id)
-    }
-}
-
-/// Things of one kind, found by id or by name.
-#[derive(Serialize, Deserialize)]
-pub struct Registry<Id: Ord, T> {
-    by_id: BTreeMap<Id, T>,
-    ids: BTreeMap<Arc<str>, Id>,
-}
-
-impl<Id: Ord, T> Default for Registry<Id, T> {
-    fn default() -> Self {
-        Registry { by_id: BTreeMap::new(), ids: BTreeMap::new() }
-    }
-}
-
-impl<Id: Ord + Copy, T> Registry<Id, T> {
-    pub fn get(&self, id: Id) -> Option<&T> {
-        self.by_id.get(&id)
-    }
-
-    pub fn named(&self, name: &str) -> Option<&T> {
-        self.get(*self.ids.get(name)?)
-    }
-
-    /// In the order of their names.
-    pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.ids.values().map(|id| &self.by_id[id])
-    }
-
-    pub(crate) fn insert(&mut self, id: Id, name: Arc<str>, item: T) {
-        self.ids.insert(name, id);
-        self.by_id.insert(id, item);
-    }
-
-    pub(crate) fn remove(&mut self, name: &str) -> Option<T> {
-        self.by_id.remove(&self.ids.remove(name)?)
-    }
-
-    pub(crate) fn edit(&mut self, id: Id) -> &mut T {
-        self.by_id.get_mut(&id).expect("the catalog refers only to what it holds")
-    }
-}
-
-impl<Id: Ord + Copy, T> std::ops::Index<Id> for Registry<Id, T> {
-    type Output = T;
-
-    fn index(&self, id: Id) -> &T {
-        &self.by_id[&id]
     }
 }

@@ -4,26 +4,30 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Deployment, Offset, PartitionId, Policy, SubscriptionId, TopicSettings, Waiting};
+use crate::routing::{Binding, ExchangeSpec, NamedPolicy, QueueSpec};
+use crate::{
+    Deployment, Name, Offset, PartitionId, Policy, SubscriptionId, TopicSettings, Waiting,
+};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Command {
     CreateTopic {
-        name: String,
+        name: Name,
         partitions: u32,
         settings: TopicSettings,
     },
     AlterTopic {
-        name: String,
+        name: Name,
         partitions: u32,
         settings: TopicSettings,
     },
     DeleteTopic {
-        name: String,
+        name: Name,
     },
     Append {
         partition: PartitionId,
@@ -36,37 +40,38 @@ pub enum Command {
     },
     /// With no topics, the queue gets one of its own.
     CreateQueue {
-        name: String,
+        name: Name,
         topics: Vec<String>,
         policy: Policy,
         start: Start,
     },
     AlterSubscription {
-        name: String,
+        name: Name,
         policy: Policy,
     },
+    /// By id, so that a late one cannot hit a new queue of the same name.
     DeleteQueue {
-        name: String,
+        id: SubscriptionId,
     },
     /// `start` applies to the topics that the handler was not reading yet.
     Deploy {
-        name: String,
+        name: Name,
         deployment: Box<Deployment>,
         code: Bytes,
         start: Start,
     },
     Rollback {
-        name: String,
+        name: Name,
     },
     DeleteHandler {
-        name: String,
+        name: Name,
     },
     Pause {
-        name: String,
+        name: Name,
         paused: bool,
     },
     Replay {
-        name: String,
+        name: Name,
         start: Start,
     },
     /// Gives partitions to new owners, each in a new epoch.
@@ -84,19 +89,55 @@ pub enum Command {
     },
     /// Makes the dead letters at these offsets of the dead-letter topic ready again.
     Redrive {
-        name: String,
+        name: Name,
         offsets: Range<Offset>,
     },
     PurgeDead {
-        name: String,
+        name: Name,
         offsets: Range<Offset>,
     },
+    CreateVhost {
+        name: Arc<str>,
+    },
+    DeleteVhost {
+        name: Arc<str>,
+    },
+    /// Like the next, this does nothing if an equivalent one exists.
+    DeclareQueue {
+        name: Name,
+        spec: QueueSpec,
+    },
+    DeclareExchange {
+        name: Name,
+        spec: ExchangeSpec,
+    },
+    DeleteExchange {
+        name: Name,
+        if_unused: bool,
+    },
+    Bind {
+        vhost: Arc<str>,
+        binding: Binding,
+    },
+    Unbind {
+        vhost: Arc<str>,
+        binding: Binding,
+    },
+    /// `None` deletes it.
+    SetPolicy {
+        name: Name,
+        policy: Option<Box<NamedPolicy>>,
+    },
+    /// Removes the queues and exchanges that were not meant to outlast the broker.
+    DropTransient,
 }
 
-/// An encoded record batch. The rules need only its count.
+/// An encoded record batch. The rules never look inside.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Batch {
     pub count: u32,
+    /// Some message in it has a TTL of its own.
+    pub expiring: bool,
     pub bytes: Bytes,
 }
 
@@ -124,6 +165,8 @@ pub enum Fate {
     /// With the copy for the dead-letter topic, unless it is discarded.
     Dead(Option<Batch>),
     Wait(Waiting),
+    /// Dead, with copies for wherever the dead-letter exchange routes them.
+    Routed(Vec<(PartitionId, Batch)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,7 +192,11 @@ impl Command {
 
 impl Outcome {
     pub(crate) fn letter_bytes(&self) -> u64 {
-        if let Fate::Dead(Some(letter)) = &self.fate { letter.bytes.len() as u64 } else { 0 }
+        match &self.fate {
+            Fate::Dead(Some(letter)) => letter.bytes.len() as u64,
+            Fate::Routed(copies) => copies.iter().map(|(_, copy)| copy.bytes.len() as u64).sum(),
+            _ => 0,
+        }
     }
 }
 

@@ -2,17 +2,25 @@
 
 use std::fmt;
 
+use crate::Name;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("there is no {0} named {1:?}")]
-    NotFound(Kind, String),
+    NotFound(Kind, Name),
     #[error("a {0} named {1:?} already exists")]
-    Exists(Kind, String),
+    Exists(Kind, Name),
     /// The request is wrong in itself.
     #[error("{0}")]
     Invalid(String),
+    /// The name is reserved, or others may not share what the request wants.
+    #[error("{0}")]
+    Forbidden(String),
+    /// The queue is exclusive to another connection.
+    #[error("cannot obtain exclusive access to the locked queue {0:?}")]
+    Locked(Name),
     /// The request is sound, but something else has to change first.
     #[error("{0}")]
     Conflict(String),
@@ -31,6 +39,9 @@ pub enum Kind {
     Handler,
     /// Either of the last two: they share one set of names.
     Subscription,
+    Exchange,
+    Policy,
+    Vhost,
 }
 
 impl fmt::Display for Kind {
@@ -40,6 +51,9 @@ impl fmt::Display for Kind {
             Kind::Queue => "queue",
             Kind::Handler => "handler",
             Kind::Subscription => "queue or handler",
+            Kind::Exchange => "exchange",
+            Kind::Policy => "policy",
+            Kind::Vhost => "vhost",
         })
     }
 }

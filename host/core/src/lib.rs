@@ -3,6 +3,7 @@
 //! [`State`] is what the journal determines, and changes only by applying a [`Command`].
 //! [`Engine`] adds what only the leader knows, the leases, and proposes commands from verdicts.
 
+pub mod amqp;
 mod apply;
 mod catalog;
 mod command;
@@ -15,6 +16,8 @@ mod name;
 mod partitioner;
 mod policy;
 mod progress;
+mod registry;
+pub mod routing;
 mod state;
 mod table;
 #[cfg(test)]
@@ -23,14 +26,14 @@ mod tests;
 pub use catalog::{Catalog, Handler, Role, Subscription, Topic, TopicSettings};
 pub use command::{Batch, Command, Fate, Outcome, Reply, Start};
 pub use delivery::{
-    Candidate, Consumer, Counts, Death, Dispatcher, Engine, Held, Holder, Lease, Offer,
-    PartitionStatus, Report, Round, Suspension, Verdict,
+    Candidate, Consumer, Copier, Counts, Death, Dispatcher, Engine, Held, Holder, Lease, Offer,
+    Outbox, PartitionStatus, Report, Roster, Round, SHORTEST_TTL, Seat, Suspension, Verdict,
 };
 pub use deployment::{Deployment, Plugin, Source, TopicStreams};
 pub use effect::{Effects, Event, LogChange};
 pub use error::{Error, Kind, Result};
 pub use ids::{HandlerId, LeaseId, Offset, PartitionId, SubscriptionId, Timestamp, TopicId};
-pub use partitioner::partition_for_key;
+pub use name::{DEFAULT_VHOST, Name};
 pub use policy::{Attempts, OnDead, Order, Policy, Retry};
 pub use progress::{KeyHash, Until, Waiting};
 pub use state::{Partition, State};

@@ -25,6 +25,8 @@ pub struct State {
 pub struct Partition {
     pub start: Offset,
     pub end: Offset,
+    /// No message from here on has a TTL of its own.
+    pub expiring_end: Offset,
     pub(crate) progress: BTreeMap<SubscriptionId, Progress>,
     /// In a dead-letter topic, the letters that are neither redriven nor purged.
     pub(crate) dead: Option<OffsetSet>,

@@ -40,7 +40,11 @@ impl From<verdict_node::Error> for ApiError {
             TooLarge { .. } => return ApiError::too_large(error),
             Refused(Refusal::NotFound(..)) => (StatusCode::NOT_FOUND, "not_found"),
             Refused(Refusal::Exists(..)) => (StatusCode::CONFLICT, "exists"),
-            Refused(Refusal::Conflict(_)) => (StatusCode::CONFLICT, "conflict"),
+            Refused(Refusal::Forbidden(_)) => (StatusCode::FORBIDDEN, "forbidden"),
+            QueueFull(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
+            Refused(Refusal::Conflict(_) | Refusal::Locked(_)) => {
+                (StatusCode::CONFLICT, "conflict")
+            }
             Refused(Refusal::Stale(_)) => (StatusCode::CONFLICT, "stale"),
             DiskFull { .. } => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
             Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),

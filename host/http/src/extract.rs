@@ -1,15 +1,20 @@
 //! Reading requests. These stand in for axum's extractors so that every refusal is JSON.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream};
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::request::Parts;
 use bytesize::ByteSize;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
+use verdict_node::rules::{DEFAULT_VHOST, Name};
 
+use crate::Api;
 use crate::error::{ApiError, Result};
+use crate::model::VHOST_HEADER;
 
 /// For bodies that hold neither a message nor a plugin.
 const MAX_BODY_BYTES: u64 = 16 << 20;
@@ -22,6 +27,35 @@ pub struct Path<T>(pub T);
 #[derive(FromRequestParts)]
 #[from_request(via(axum::extract::Query), rejection(ApiError))]
 pub struct Query<T>(pub T);
+
+/// The vhost that the request names in its header, or else the default one.
+pub struct Vhost(pub Arc<str>);
+
+/// The `name` in the path, within the request's vhost.
+pub struct Named(pub Name);
+
+impl FromRequestParts<Api> for Vhost {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Vhost> {
+        let Some(header) = parts.headers.get(VHOST_HEADER) else {
+            return Ok(Vhost(DEFAULT_VHOST.into()));
+        };
+        let vhost = percent_encoding::percent_decode(header.as_bytes()).decode_utf8_lossy();
+        api.broker.catalog(|catalog| catalog.vhost(&vhost).map(drop))?;
+        Ok(Vhost(vhost.into()))
+    }
+}
+
+impl FromRequestParts<Api> for Named {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Named> {
+        let Vhost(vhost) = Vhost::from_request_parts(parts, api).await?;
+        let Path(name) = Path::<String>::from_request_parts(parts, api).await?;
+        Ok(Named(Name::new(&vhost, &name)))
+    }
+}
 
 /// A JSON body, whatever its content type says. No body at all reads as `{}`.
 pub struct Input<T>(pub T);

@@ -11,10 +11,12 @@ mod routes;
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, watch};
 use verdict_node::Broker;
+use verdict_node::rules::Command;
 use verdict_runtime::Runtime;
 
 use error::ApiError;
@@ -43,6 +45,12 @@ pub async fn serve(
 impl Api {
     async fn stopped(mut self) {
         let _ = self.stopping.wait_for(|&stopping| stopping).await;
+    }
+
+    /// Commits a change that has nothing to report.
+    async fn change(&self, command: Command) -> Result<StatusCode, ApiError> {
+        self.broker.commit(command).await?;
+        Ok(StatusCode::NO_CONTENT)
     }
 
     /// Runs something that may wait for long, unless the broker stops first.

@@ -158,7 +158,7 @@ impl Supervisor {
                 group: self.group.clone(),
                 handler: handler.clone(),
                 program: program.clone(),
-                consumer: shared.broker.stream(id.clone(), handler)?,
+                consumer: shared.broker.stream(id, handler)?,
                 orders: orders.subscribe(),
             };
             place.insert(RunningStream {

@@ -30,7 +30,7 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use verdict_node::rules::{Deployment, HandlerId};
+use verdict_node::rules::{Deployment, HandlerId, Name};
 use verdict_node::{Broker, Position};
 
 pub use bare::bare_call_rate;
@@ -107,7 +107,7 @@ impl Runtime {
         self.0.groups.lock().entry(id).or_insert_with(|| Group::start(&self.0, id)).clone()
     }
 
-    fn group_named(&self, name: &str) -> Result<Arc<Group>> {
+    fn group_named(&self, name: &Name) -> Result<Arc<Group>> {
         Ok(self.group(self.0.broker.catalog(|catalog| Ok(catalog.handler(name)?.id))?))
     }
 
@@ -125,7 +125,7 @@ impl Runtime {
     /// Returns how many messages it has to run.
     pub async fn deploy(
         &self,
-        name: &str,
+        name: &Name,
         code: HandlerCode,
         deployment: Deployment,
         from: Position,
@@ -151,7 +151,7 @@ impl Runtime {
     }
 
     /// Waits until the handler's present version has its streams and partitions.
-    pub async fn await_start(&self, name: &str) {
+    pub async fn await_start(&self, name: &Name) {
         let handler = self.0.broker.catalog(|c| c.handler(name).map(|h| (h.id, h.version)));
         if let Ok((id, version)) = handler {
             let _ = tokio::time::timeout(START_WAIT, self.group(id).reaches(version)).await;
@@ -163,7 +163,7 @@ impl Runtime {
     }
 
     /// The handler's output from line number `from` on, waiting up to `wait` for there to be some.
-    pub async fn logs(&self, name: &str, from: u64, wait: Duration) -> Result<Vec<Line>> {
+    pub async fn logs(&self, name: &Name, from: u64, wait: Duration) -> Result<Vec<Line>> {
         Ok(self.group_named(name)?.log.read(from, wait).await)
     }
 

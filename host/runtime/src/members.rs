@@ -37,7 +37,8 @@ pub fn members(catalog: &Catalog, handler: &Handler, id_prefix: &str) -> Vec<Mem
     if matches!(deployment.source, Source::Queue(_)) {
         sets.push((Vec::new(), deployment.streams.unwrap_or(cores)));
     } else if !shared.is_empty() {
-        let topics = shared.iter().filter_map(|name| catalog.topics.named(name));
+        let topics =
+            shared.iter().filter_map(|name| catalog.topics.find(&handler.name.vhost, name));
         let partitions: u32 = topics.map(|topic| topic.partitions).sum();
         sets.push((shared, deployment.streams.unwrap_or(cores.min(partitions))));
     }

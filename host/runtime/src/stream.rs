@@ -150,7 +150,8 @@ impl Stream {
                 }
             };
             handled += 1;
-            if !instance.batch().round.admit(message.candidate(), started) {
+            let Batch { claim, round, .. } = instance.batch();
+            if !round.admit(message.candidate(), started, &claim.copier(message)) {
                 continue;
             }
             match instance.call(message) {
@@ -197,8 +198,8 @@ impl Stream {
                 (Verdict::Fault(reason_for(&fault, &printed.stderr)), Err(fault))
             }
         };
-        let round = &mut instance.batch().round;
-        round.rule(message.candidate(), verdict, now, |death| message.dead_letter(death));
+        let Batch { claim, round, .. } = instance.batch();
+        round.rule(message.candidate(), verdict, now, &claim.copier(message));
         outcome
     }
 }

@@ -126,13 +126,21 @@ pub struct Client {
 }
 
 pub fn log_in(broker: &Broker, credentials: &str) -> Result<Connection> {
-    let uri = format!("amqp://{credentials}@{}/%2f", broker.amqp);
+    enter(broker, credentials, "%2f")
+}
+
+pub fn enter(broker: &Broker, credentials: &str, vhost: &str) -> Result<Connection> {
+    let uri = format!("amqp://{credentials}@{}/{vhost}", broker.amqp);
     wait(Connection::connect(&uri, ConnectionProperties::default()))
 }
 
 impl Client {
     pub fn connect(broker: &Broker) -> Client {
-        let connection = Arc::new(log_in(broker, "guest:guest").unwrap());
+        Client::in_vhost(broker, "%2f")
+    }
+
+    pub fn in_vhost(broker: &Broker, vhost: &str) -> Client {
+        let connection = Arc::new(enter(broker, "guest:guest", vhost).unwrap());
         Client { channel: wait(connection.create_channel()).unwrap(), connection }
     }
 

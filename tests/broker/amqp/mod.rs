@@ -14,6 +14,7 @@ mod queues;
 mod routing;
 
 // What RabbitMQ lacks or does otherwise, and what needs the broker's process or command line.
+mod administration;
 mod differences;
 mod one_log;
 mod restarts;

@@ -1,7 +1,7 @@
 //! `verdict handler`
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 use verdict_http::model::LogLine;
 
 use super::{deploy, subscription};
@@ -46,10 +46,7 @@ pub fn run(client: &Client, out: Output, command: Command) -> Result<()> {
             deploy::report(out, "rolled back", &deployed)
         }
         Command::Subscription(command) => subscription::run(client, out, command),
-        Command::Delete { name } => {
-            client.delete(&path("handlers", &name))?;
-            out.done(&json!({ "deleted": name }), format!("deleted the handler {name}"))
-        }
+        Command::Delete { name } => super::delete(client, out, "handlers", "handler", &name),
     }
 }
 

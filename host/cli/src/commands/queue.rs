@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
-use serde_json::{Value, json};
+use serde_json::Value;
 use ureq::http::Method;
 use verdict_http::model::{Count, NewQueue, PolicyOptions, QueueView, Start};
 
@@ -12,7 +12,7 @@ use crate::output::{Output, counted};
 use crate::progress;
 
 const USUAL_COLUMNS: usize = 7;
-const COLUMNS: [&str; 15] = [
+const COLUMNS: [&str; 21] = [
     "name",
     "messages_ready",
     "messages_unacknowledged",
@@ -26,6 +26,12 @@ const COLUMNS: [&str; 15] = [
     "messages_blocked",
     "messages_dropped",
     "messages_discarded",
+    "messages_rerouted",
+    "durable",
+    "exclusive",
+    "auto_delete",
+    "arguments",
+    "applied_policy",
     "oldest_unacknowledged_ms",
     "oldest_unacknowledged_by",
 ];
@@ -90,9 +96,6 @@ pub fn run(client: &Client, out: Output, command: Command) -> Result<()> {
             out.done(&count, format!("purged {} from {name}", counted(count.messages, "message")))
         }
         Command::Subscription(command) => subscription::run(client, out, command),
-        Command::Delete { name } => {
-            client.delete(&path("queues", &name))?;
-            out.done(&json!({ "deleted": name }), format!("deleted the queue {name}"))
-        }
+        Command::Delete { name } => super::delete(client, out, "queues", "queue", &name),
     }
 }

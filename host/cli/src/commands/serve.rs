@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tracing_subscriber::filter::LevelFilter;
 use verdict_http::model::Size;
 use verdict_node::{Broker, Config};
@@ -16,7 +17,7 @@ use verdict_runtime::Runtime;
 
 use crate::signals;
 
-/// Starts the one line on stdout, which ends with the API's URL.
+/// Starts the first line on stdout, which ends with the API's URL.
 pub const READY_PREFIX: &str = "Verdict is ready at ";
 /// How long requests in progress get to finish.
 const REQUEST_GRACE: Duration = Duration::from_secs(3);
@@ -30,6 +31,9 @@ pub struct Args {
     /// The loopback address for the HTTP API; port 0 takes any free one
     #[arg(long, value_name = "ADDR", env = "VERDICT_HTTP", default_value = "127.0.0.1:7400")]
     http: String,
+    /// The loopback address for AMQP 0-9-1
+    #[arg(long, value_name = "ADDR", env = "VERDICT_AMQP", default_value = "127.0.0.1:5672")]
+    amqp: String,
     /// The most that a message's key, value and headers may come to
     #[arg(long, value_name = "SIZE", env = "VERDICT_MAX_MESSAGE_BYTES", default_value = "16MiB")]
     max_message_bytes: Size,
@@ -57,16 +61,18 @@ pub fn run(args: Args) -> Result<()> {
     result
 }
 
-async fn listen(address: &str) -> Result<TcpListener> {
+async fn listen(address: &str, option: &str) -> Result<TcpListener> {
     let resolved = address.to_socket_addrs();
     let resolved: Vec<_> = resolved
         .with_context(|| format!("{address:?} is not an address such as 127.0.0.1:7400"))?
         .collect();
     ensure!(
         resolved.iter().all(|address| address.ip().is_loopback()),
-        "{address} is not a loopback address; the API has no log-in, so it serves only this machine"
+        "{address} is not a loopback address; the broker has no log-in, so it serves only this machine"
     );
-    TcpListener::bind(&resolved[..]).await.with_context(|| format!("cannot listen on {address}"))
+    TcpListener::bind(&resolved[..])
+        .await
+        .with_context(|| format!("cannot listen on {address} (another can be given with {option})"))
 }
 
 async fn serve(args: Args) -> Result<()> {
@@ -76,25 +82,32 @@ async fn serve(args: Args) -> Result<()> {
         max_message_bytes <= LARGEST_MESSAGE_LIMIT.as_u64(),
         "--max-message-bytes can be at most {LARGEST_MESSAGE_LIMIT}"
     );
-    let listener = listen(&args.http).await?;
-    let address = listener.local_addr()?;
+    let (listener, amqp_listener) =
+        (listen(&args.http, "--http").await?, listen(&args.amqp, "--amqp").await?);
+    let (address, amqp_address) = (listener.local_addr()?, amqp_listener.local_addr()?);
 
     let config =
         Config { data: args.data, max_message_bytes, disk_reserve_bytes: args.disk_reserve.0 };
     let (broker, workers) = Broker::open(config).context("cannot open the data folder")?;
+    broker.drop_transient().await?;
     let runtime = Runtime::start(broker.clone(), args.plugin_memory.0)?;
     let (stop, stopping) = watch::channel(false);
+    let amqp = tokio::spawn(verdict_amqp::serve(amqp_listener, broker.clone(), stopping.clone()));
     let http =
         tokio::spawn(verdict_http::serve(listener, broker.clone(), runtime.clone(), stopping));
-    tracing::info!(http = %address, "ready");
-    let _ = writeln!(std::io::stdout(), "{READY_PREFIX}http://{address}");
+    tracing::info!(http = %address, amqp = %amqp_address, "ready");
+    let _ = writeln!(
+        std::io::stdout(),
+        "{READY_PREFIX}http://{address}\nAMQP is at amqp://{amqp_address}"
+    );
 
     tokio::select! {
         () = stop_requested => tracing::info!("stopping"),
         () = broker.failed() => {}
     }
     stop.send_replace(true);
-    let _ = tokio::join!(tokio::time::timeout(REQUEST_GRACE, http), runtime.stop());
+    let _ =
+        tokio::join!(timeout(REQUEST_GRACE, http), timeout(REQUEST_GRACE, amqp), runtime.stop());
     workers.stop()?;
     tracing::info!("stopped cleanly");
     Ok(())

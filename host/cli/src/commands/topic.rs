@@ -1,7 +1,7 @@
 //! `verdict topic`
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 use ureq::http::Method;
 use verdict_http::model::{TopicOptions, TopicView};
 
@@ -46,9 +46,6 @@ pub fn run(client: &Client, out: Output, command: Command) -> Result<()> {
             let topic: Value = client.send(Method::PATCH, &path("topics", &name), &options)?;
             out.done(&topic, format!("altered the topic {name}"))
         }
-        Command::Delete { name } => {
-            client.delete(&path("topics", &name))?;
-            out.done(&json!({ "deleted": name }), format!("deleted the topic {name}"))
-        }
+        Command::Delete { name } => super::delete(client, out, "topics", "topic", &name),
     }
 }

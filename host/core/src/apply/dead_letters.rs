@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::Apply;
 use crate::progress::{OffsetSet, Progress, count_offsets};
 use crate::{
-    Batch, Event, Offset, Partition, PartitionId, Reply, Result, Subscription, SubscriptionId,
+    Batch, Event, Name, Offset, Partition, PartitionId, Reply, Result, Subscription, SubscriptionId,
 };
 
 fn letters_of(partition: &mut Partition) -> &mut OffsetSet {
@@ -36,7 +36,7 @@ impl Apply<'_> {
         letters_of(partition).insert(self.tables, buried)
     }
 
-    pub fn redrive(&mut self, name: &str, offsets: Range<Offset>) -> Result<Reply> {
+    pub fn redrive(&mut self, name: &Name, offsets: Range<Offset>) -> Result<Reply> {
         let &Subscription { id, dead, .. } = self.state.catalog.subscription(name)?;
         let partition = self.state.partition_mut(dead);
         let redriven = letters_of(partition).remove(self.tables, offsets)?;
@@ -47,7 +47,7 @@ impl Apply<'_> {
         Ok(Reply::Messages(count_offsets(&redriven)))
     }
 
-    pub fn purge_dead(&mut self, name: &str, offsets: Range<Offset>) -> Result<Reply> {
+    pub fn purge_dead(&mut self, name: &Name, offsets: Range<Offset>) -> Result<Reply> {
         let dead = self.state.catalog.dead_letters(name)?;
         let purged = letters_of(self.state.partition_mut(dead)).remove(self.tables, offsets)?;
         Ok(Reply::Messages(count_offsets(&purged)))

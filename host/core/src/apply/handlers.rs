@@ -1,21 +1,20 @@
 //! Commands that deploy, roll back and delete handlers.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::Apply;
 use crate::table::Table;
 use crate::{
-    Deployment, Error, Event, Handler, HandlerId, Kind, Policy, Reply, Result, Source, Start,
+    Deployment, Error, Event, Handler, HandlerId, Kind, Name, Policy, Reply, Result, Source, Start,
     SubscriptionId, TopicId,
 };
 
 impl Apply<'_> {
     pub fn deploy(
         &mut self,
-        name: &str,
+        name: &Name,
         deployment: Deployment,
         code: &Bytes,
         start: &Start,
@@ -34,13 +33,14 @@ impl Apply<'_> {
         Ok(self.backlog(subscription))
     }
 
-    fn topics_of(&self, name: &str, deployment: &Deployment) -> Result<Vec<TopicId>> {
+    fn topics_of(&self, name: &Name, deployment: &Deployment) -> Result<Vec<TopicId>> {
         self.readable_topics(name, deployment.topics().iter().map(|t| t.topic.as_str()))
     }
 
     /// A queue's order and limits hold for all its consumers, so a handler cannot bring its own.
-    fn check_fits_queue(&self, queue: &str, deployment: &Deployment) -> Result<SubscriptionId> {
+    fn check_fits_queue(&self, queue: &Name, deployment: &Deployment) -> Result<SubscriptionId> {
         let subscription = self.state.catalog.queue(queue)?;
+        subscription.check_open_to(None)?;
         if deployment.policy != (Policy { retry: deployment.policy.retry, ..subscription.policy }) {
             return Err(Error::Conflict(format!(
                 "order, TTL and length limit belong to the queue {queue:?}; alter them there"
@@ -51,22 +51,21 @@ impl Apply<'_> {
 
     fn add_handler(
         &mut self,
-        name: &str,
+        name: &Name,
         deployment: Deployment,
         start: &Start,
     ) -> Result<SubscriptionId> {
+        name.check_plain(Kind::Handler)?;
+        self.check_name_is_free(name)?;
         let id = HandlerId(self.state.ids.next());
         let subscription = if let Source::Queue(queue) = &deployment.source {
-            self.check_name_is_free(Kind::Handler, name)?;
-            self.check_fits_queue(queue, &deployment)?
+            self.check_fits_queue(&name.sibling(queue), &deployment)?
         } else {
-            self.check_new_subscription(Kind::Handler, name)?;
             let topics = self.topics_of(name, &deployment)?;
             let subscription = self.add_subscription(name, deployment.policy, Some(id));
             self.set_topics(subscription, topics, start);
             subscription
         };
-        let name: Arc<str> = name.into();
         let handler = Handler {
             id,
             name: name.clone(),
@@ -77,7 +76,7 @@ impl Apply<'_> {
             previous: None,
             paused: false,
         };
-        self.state.catalog.handlers.insert(id, name, handler);
+        self.state.catalog.handlers.insert(id, name.clone(), handler);
         Ok(subscription)
     }
 
@@ -96,7 +95,7 @@ impl Apply<'_> {
                 self.state.catalog.subscriptions.edit(subscription).policy = deployment.policy;
             }
             (Source::Queue(old), Source::Queue(new)) if old == new => {
-                self.check_fits_queue(new, &deployment)?;
+                self.check_fits_queue(&name.sibling(new), &deployment)?;
             }
             _ => {
                 return Err(Error::Conflict(format!(
@@ -124,7 +123,7 @@ impl Apply<'_> {
         }
     }
 
-    pub fn rollback(&mut self, name: &str) -> Result<Reply> {
+    pub fn rollback(&mut self, name: &Name) -> Result<Reply> {
         let handler = self.state.catalog.handler(name)?;
         let mut previous = handler.previous.clone().ok_or_else(|| {
             Error::Conflict(format!("{name:?} has no earlier version to roll back to"))
@@ -139,7 +138,7 @@ impl Apply<'_> {
         Ok(self.backlog(subscription))
     }
 
-    pub fn delete_handler(&mut self, name: &str) -> Result<Reply> {
+    pub fn delete_handler(&mut self, name: &Name) -> Result<Reply> {
         let &Handler { id, subscription, .. } = self.state.catalog.handler(name)?;
         if self.state.catalog.subscriptions[subscription].owner == Some(id) {
             self.remove_subscription(subscription)?;

@@ -3,9 +3,11 @@
 
 mod dead_letters;
 mod handlers;
+mod queues;
 mod settle;
 mod subscriptions;
 mod topics;
+mod topology;
 
 use crate::{Command, Effects, Event, Reply, Result, State, Tables, Timestamp};
 
@@ -54,7 +56,7 @@ impl Apply<'_> {
                 self.create_queue(&name, &topics, policy, &start)
             }
             Command::AlterSubscription { name, policy } => self.alter_subscription(&name, policy),
-            Command::DeleteQueue { name } => self.delete_queue(&name),
+            Command::DeleteQueue { id } => self.delete_queue(id),
             Command::Deploy { name, deployment, code, start } => {
                 self.deploy(&name, *deployment, &code, &start)
             }
@@ -62,6 +64,15 @@ impl Apply<'_> {
             Command::DeleteHandler { name } => self.delete_handler(&name),
             Command::Pause { name, paused } => self.pause(&name, paused),
             Command::Replay { name, start } => self.replay(&name, &start),
+            Command::CreateVhost { name } => self.create_vhost(name),
+            Command::DeleteVhost { name } => self.delete_vhost(&name),
+            Command::DeclareQueue { name, spec } => self.declare_queue(&name, spec),
+            Command::DeclareExchange { name, spec } => self.declare_exchange(&name, spec),
+            Command::DeleteExchange { name, if_unused } => self.delete_exchange(&name, if_unused),
+            Command::Bind { vhost, binding } => self.bind(&vhost, binding),
+            Command::Unbind { vhost, binding } => self.unbind(&vhost, &binding),
+            Command::SetPolicy { name, policy } => self.set_policy(&name, policy.map(|p| *p)),
+            Command::DropTransient => self.drop_transient(),
         }?;
         self.emit(Event::CatalogChanged);
         Ok(reply)

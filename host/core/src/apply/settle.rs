@@ -1,7 +1,7 @@
 //! Commands that record verdicts, and the epochs that decide whose verdicts count.
 
 use super::Apply;
-use crate::{Error, Event, Outcome, PartitionId, Reply, Result, SubscriptionId};
+use crate::{Error, Event, Fate, Outcome, PartitionId, Reply, Result, SubscriptionId};
 
 const EPOCH_OVER: Error = Error::Stale("the partition was reassigned, replayed or deleted");
 
@@ -42,12 +42,18 @@ impl Apply<'_> {
         }
         progress.sequence += 1;
 
-        let mut letters = Vec::new();
+        let (mut letters, mut copies) = (Vec::new(), Vec::new());
         for outcome in outcomes {
-            letters.extend(progress.settle(self.tables, outcome, self.now)?);
+            match progress.settle(self.tables, outcome, self.now)? {
+                Some(Fate::Dead(letter)) => letters.extend(letter),
+                Some(Fate::Routed(routed)) => copies.extend(routed),
+                _ => {}
+            }
         }
         self.emit(Event::Settled(subscription, id));
         self.bury(subscription, letters)?;
+        // A queue that was deleted since the routing gets nothing, as if it had gone just after.
+        copies.into_iter().for_each(|(partition, copy)| _ = self.publish(partition, copy));
         Ok(Reply::Done)
     }
 }

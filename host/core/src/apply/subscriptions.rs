@@ -1,15 +1,14 @@
 //! Commands on subscriptions, whether they are queues or belong to a handler.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 
 use super::Apply;
 use crate::error::require;
 use crate::progress::{Progress, Totals};
+use crate::routing::Queue;
 use crate::{
-    Error, Event, HandlerId, Kind, Offset, Partition, PartitionId, Policy, Reply, Result, Role,
-    Start, Subscription, SubscriptionId, TopicId, TopicSettings, name,
+    Error, Event, HandlerId, Kind, Name, Offset, Partition, PartitionId, Policy, Reply, Result,
+    Role, Start, Subscription, SubscriptionId, TopicId, TopicSettings,
 };
 
 impl Start {
@@ -24,60 +23,24 @@ impl Start {
 }
 
 impl Apply<'_> {
-    pub fn create_queue(
-        &mut self,
-        name: &str,
-        topics: &[String],
-        policy: Policy,
-        start: &Start,
-    ) -> Result<Reply> {
-        policy.check()?;
-        self.check_new_subscription(Kind::Queue, name)?;
-        let topics = self.readable_topics(name, topics.iter().map(String::as_str))?;
-        if topics.is_empty() && self.state.catalog.topics.named(name).is_some() {
-            return Err(Error::Conflict(format!(
-                "a topic named {name:?} already exists; to read it, name it as the queue's topic"
-            )));
-        }
-        let id = self.add_subscription(name, policy, None);
-        if topics.is_empty() {
-            let own = self.add_topic(name, 1, Role::Queue, TopicSettings::default());
-            self.set_topics(id, vec![own], start);
-            self.state.catalog.topics.edit(own).role = Role::Queue;
-        } else {
-            self.set_topics(id, topics, start);
-        }
-        Ok(self.backlog(id))
-    }
-
-    pub fn check_name_is_free(&self, kind: Kind, name: &str) -> Result<()> {
-        name::check(kind, name)?;
+    pub fn check_name_is_free(&self, name: &Name) -> Result<()> {
         let catalog = &self.state.catalog;
+        catalog.vhost(&name.vhost)?;
         let handler = catalog.handlers.named(name).map(|_| Kind::Handler);
         let taken = handler.or(catalog.subscriptions.named(name).map(|_| Kind::Queue));
-        taken.map_or(Ok(()), |kind| Err(Error::Exists(kind, name.into())))
-    }
-
-    pub fn check_new_subscription(&self, kind: Kind, name: &str) -> Result<()> {
-        self.check_name_is_free(kind, name)?;
-        let dead = name::dead_topic(name);
-        if self.state.catalog.topics.named(&dead).is_some_and(|t| t.role != Role::DeadLetters) {
-            return Err(Error::Conflict(format!(
-                "the dead letters of {name:?} would go to {dead:?}, a topic that is in use"
-            )));
-        }
-        Ok(())
+        taken.map_or(Ok(()), |kind| Err(Error::Exists(kind, name.clone())))
     }
 
     pub fn readable_topics<'a>(
         &self,
-        subscription: &str,
+        subscription: &Name,
         names: impl Iterator<Item = &'a str>,
     ) -> Result<Vec<TopicId>> {
-        let dead = name::dead_topic(subscription);
-        let resolve = |name: &str| {
+        let dead = self.state.catalog.dead_topic_name(subscription);
+        let resolve = |local: &str| {
+            let name = subscription.sibling(local);
             require!(name != dead, "{subscription:?} cannot read its own dead letters");
-            Ok(self.state.catalog.topic(name)?.id)
+            Ok(self.state.catalog.topic(&name)?.id)
         };
         names.unique().map(resolve).collect()
     }
@@ -85,11 +48,11 @@ impl Apply<'_> {
     /// Adds a subscription with no topics yet. It adopts dead letters left under its name.
     pub fn add_subscription(
         &mut self,
-        name: &str,
+        name: &Name,
         policy: Policy,
         owner: Option<HandlerId>,
     ) -> SubscriptionId {
-        let dead_name = name::dead_topic(name);
+        let dead_name = self.state.catalog.dead_topic_name(name);
         let left = self.state.catalog.topics.named(&dead_name).map(|topic| topic.id);
         let topic = left.unwrap_or_else(|| {
             let settings = TopicSettings { retention: None, ..TopicSettings::default() };
@@ -100,7 +63,6 @@ impl Apply<'_> {
         let id = SubscriptionId(self.state.ids.next());
         let redrives = Progress::for_redrives(&mut self.state.ids);
         self.state.partition_mut(dead).progress.insert(id, redrives);
-        let name: Arc<str> = name.into();
         let subscription = Subscription {
             id,
             name: name.clone(),
@@ -109,9 +71,10 @@ impl Apply<'_> {
             policy,
             owner,
             paused: false,
+            queue: Queue::default(),
             retired: Totals::default(),
         };
-        self.state.catalog.subscriptions.insert(id, name, subscription);
+        self.state.catalog.subscriptions.insert(id, name.clone(), subscription);
         id
     }
 
@@ -169,7 +132,7 @@ impl Apply<'_> {
         Reply::Messages(unsettled.sum())
     }
 
-    pub fn alter_subscription(&mut self, name: &str, policy: Policy) -> Result<Reply> {
+    pub fn alter_subscription(&mut self, name: &Name, policy: Policy) -> Result<Reply> {
         policy.check()?;
         let id = self.state.catalog.subscription(name)?.id;
         let subscription = self.state.catalog.subscriptions.edit(id);
@@ -181,39 +144,32 @@ impl Apply<'_> {
         Ok(Reply::Done)
     }
 
-    pub fn delete_queue(&mut self, name: &str) -> Result<Reply> {
-        let id = self.state.catalog.queue(name)?.id;
-        let handlers = self.state.catalog.handlers_on(id).map(|handler| &handler.name).join(", ");
-        if !handlers.is_empty() {
-            return Err(Error::Conflict(format!(
-                "the queue {name:?} is in use; first delete these handlers: {handlers}"
-            )));
-        }
-        self.remove_subscription(id)?;
-        Ok(Reply::Done)
-    }
-
     /// A queue's own topic goes with it. Dead letters stay, if there are any.
     pub fn remove_subscription(&mut self, id: SubscriptionId) -> Result<()> {
-        let Subscription { name, dead, .. } = self.state.catalog.subscriptions[id].clone();
+        let catalog = &self.state.catalog;
+        let (name, dead) = (catalog.subscriptions[id].name.clone(), catalog.subscriptions[id].dead);
+        let own = catalog.own_topic(&catalog.subscriptions[id]).map(|topic| (topic.id, topic.role));
+        self.unbind_everywhere(id)?;
         self.set_topics(id, Vec::new(), &Start::Earliest);
         self.undo_redrives(id, dead)?;
         self.stop_reading(id, dead);
         self.state.catalog.subscriptions.remove(&name);
         self.emit(Event::Unsubscribed(id));
 
-        if self.state.catalog.topics.named(&name).is_some_and(|topic| topic.role == Role::Queue) {
-            self.remove_topic(&name);
+        match own {
+            Some((topic, Role::Queue)) => self.remove_topic(topic),
+            Some((topic, _)) => self.state.catalog.topics.edit(topic).queue = None,
+            None => {}
         }
         let letters = &self.state.partitions[&dead];
         if letters.dead_letter_count() == 0 && letters.progress.is_empty() {
-            self.remove_topic(&name::dead_topic(&name));
+            self.remove_topic(dead.topic);
         }
         Ok(())
     }
 
     /// Pausing a handler leaves the other consumers of its queue running.
-    pub fn pause(&mut self, name: &str, paused: bool) -> Result<Reply> {
+    pub fn pause(&mut self, name: &Name, paused: bool) -> Result<Reply> {
         let catalog = &mut self.state.catalog;
         let id = catalog.subscription(name)?.id;
         match catalog.handlers.named(name).map(|handler| handler.id) {
@@ -224,7 +180,7 @@ impl Apply<'_> {
         Ok(Reply::Done)
     }
 
-    pub fn replay(&mut self, name: &str, start: &Start) -> Result<Reply> {
+    pub fn replay(&mut self, name: &Name, start: &Start) -> Result<Reply> {
         let subscription = self.state.catalog.subscription(name)?;
         let id = subscription.id;
         for partition in self.state.catalog.partitions_of(subscription) {

@@ -1,15 +1,13 @@
 //! Commands on topics and their logs.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 
 use super::Apply;
 use crate::error::require;
 use crate::progress::{OffsetSet, Progress};
 use crate::{
-    Batch, Error, Event, Kind, LogChange, Offset, Partition, PartitionId, Reply, Result, Role,
-    Topic, TopicId, TopicSettings, name,
+    Batch, Error, Event, Kind, LogChange, Name, Offset, Partition, PartitionId, Reply, Result,
+    Role, Topic, TopicId, TopicSettings,
 };
 
 const MAX_PARTITIONS: u32 = 10_000;
@@ -30,14 +28,15 @@ fn check(partitions: u32, settings: &TopicSettings) -> Result<()> {
 impl Apply<'_> {
     pub fn create_topic(
         &mut self,
-        name: &str,
+        name: &Name,
         partitions: u32,
         settings: TopicSettings,
     ) -> Result<Reply> {
-        name::check(Kind::Topic, name)?;
+        self.state.catalog.vhost(&name.vhost)?;
+        name.check_plain(Kind::Topic)?;
         check(partitions, &settings)?;
         if self.state.catalog.topics.named(name).is_some() {
-            return Err(Error::Exists(Kind::Topic, name.into()));
+            return Err(Error::Exists(Kind::Topic, name.clone()));
         }
         self.add_topic(name, partitions, Role::Ordinary, settings);
         Ok(Reply::Done)
@@ -45,13 +44,21 @@ impl Apply<'_> {
 
     pub fn add_topic(
         &mut self,
-        name: &str,
+        name: &Name,
         partitions: u32,
         role: Role,
         settings: TopicSettings,
     ) -> TopicId {
         let id = TopicId(self.state.ids.next());
-        let topic = Topic { id, name: Arc::from(name), partitions, role, settings };
+        let topic = Topic {
+            id,
+            name: name.clone(),
+            partitions,
+            role,
+            queue: None,
+            by_priority: false,
+            settings,
+        };
         for partition in topic.partition_ids() {
             let dead = (role == Role::DeadLetters).then(|| OffsetSet::new(&mut self.state.ids));
             self.state.partitions.insert(partition, Partition { dead, ..Partition::default() });
@@ -62,7 +69,7 @@ impl Apply<'_> {
 
     pub fn alter_topic(
         &mut self,
-        name: &str,
+        name: &Name,
         partitions: u32,
         settings: TopicSettings,
     ) -> Result<Reply> {
@@ -70,6 +77,10 @@ impl Apply<'_> {
         let (id, had) = (topic.id, topic.partitions);
         topic.check_writable()?;
         check(partitions, &settings)?;
+        require!(
+            partitions == had || !topic.by_priority,
+            "the partitions of {name:?} are its priorities"
+        );
         require!(partitions >= had, "{name:?} has {had} partitions, and cannot have fewer");
 
         let readers = self.state.partitions[&topic.partition(0)?].readers().collect_vec();
@@ -85,7 +96,7 @@ impl Apply<'_> {
         Ok(Reply::Done)
     }
 
-    pub fn delete_topic(&mut self, name: &str) -> Result<Reply> {
+    pub fn delete_topic(&mut self, name: &Name) -> Result<Reply> {
         let catalog = &self.state.catalog;
         let readers = self.state.partitions[&catalog.topic(name)?.partition(0)?].readers();
         let readers = readers.map(|id| &catalog.subscriptions[id].name).join(", ");
@@ -94,13 +105,14 @@ impl Apply<'_> {
                 "the topic {name:?} is in use; first delete these handlers or queues: {readers}"
             )));
         }
-        self.remove_topic(name);
+        self.remove_topic(catalog.topic(name)?.id);
         Ok(Reply::Done)
     }
 
     /// Removes a topic that nothing reads.
-    pub fn remove_topic(&mut self, name: &str) {
-        let Some(topic) = self.state.catalog.topics.remove(name) else { return };
+    pub fn remove_topic(&mut self, id: TopicId) {
+        let topics = &mut self.state.catalog.topics;
+        let Some(topic) = topics.remove(&topics[id].name.clone()) else { return };
         for partition in topic.partition_ids() {
             if let Some(dead) = self.state.partitions.remove(&partition).and_then(|p| p.dead) {
                 dead.discard(self.tables);
@@ -121,13 +133,16 @@ impl Apply<'_> {
         let partition = self.state.partition_mut(id);
         let offset = partition.end;
         partition.end += u64::from(batch.count);
+        if batch.expiring {
+            partition.expiring_end = partition.end;
+        }
         self.effects.events.extend(partition.readers().map(Event::Ready));
         self.emit(Event::Appended(id.topic));
 
         let topic = &self.state.catalog.topics[id.topic];
         self.effects.logs.push(LogChange::Append {
             partition: id,
-            topic: topic.name.clone(),
+            topic: topic.name.local.clone(),
             segment_bytes: topic.settings.segment_bytes,
             offset,
             time: self.now,

@@ -1,6 +1,6 @@
 //! One subscription's leases: granting them, checking verdicts against them, and ending them.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::health::{Condemned, Health};
 use super::lane::{Lane, Pick, Proposed, Track, Want};
 use super::lease::Grant;
-use super::{Consumer, Lease, Report};
+use super::{Consumer, Lease, Outbox, Report};
 use crate::ids::Counter;
 use crate::{
     Catalog, Command, Error, Event, Fate, Handler, HandlerId, KeyHash, LeaseId, Offset, Order,
@@ -29,6 +29,8 @@ pub(super) struct Ledger {
     pub attached: BTreeMap<Arc<str>, u32>,
     pub health: BTreeMap<HandlerId, Health>,
     pub condemned: Vec<Condemned>,
+    pub appetite: u64,
+    pub last_used: Option<Timestamp>,
     /// The partition that each owner was last served from, so that all get their turn.
     last_served: BTreeMap<Option<Arc<str>>, PartitionId>,
 }
@@ -39,23 +41,35 @@ pub struct Dispatcher<'a> {
     pub(super) tables: &'a dyn Tables,
     pub(super) ledger: &'a mut Ledger,
     pub(super) lease_ids: &'a mut Counter,
-    pub(super) proposals: &'a mut Vec<Command>,
+    pub(super) outbox: &'a mut Outbox,
+    pub(super) recovered_ends: &'a HashMap<PartitionId, Offset>,
 }
 
 pub enum Offer {
-    Lease(Lease),
+    Lease(Box<Lease>),
     /// Ask again at this time, or on the subscription's next event.
     Nothing(Option<Timestamp>),
 }
 
 impl<'a> Dispatcher<'a> {
+    pub fn state(&self) -> &'a State {
+        self.state
+    }
+
     pub fn catalog(&self) -> &'a Catalog {
         &self.state.catalog
     }
 
-    /// Every partition that it reads, its dead letters last.
+    pub(super) fn has_priorities(&self) -> bool {
+        self.catalog().own_topic(self.subscription).is_some_and(|topic| topic.by_priority)
+    }
+
+    /// Every partition that it reads, the highest priority first and its dead letters last.
     pub(super) fn partitions(&self) -> Vec<PartitionId> {
         let mut partitions = self.state.catalog.partitions_of(self.subscription);
+        if self.has_priorities() {
+            partitions.reverse();
+        }
         partitions.push(self.subscription.dead);
         partitions
     }
@@ -79,19 +93,19 @@ impl<'a> Dispatcher<'a> {
         self.state.catalog.handlers.get(id).filter(|handler| handler.version == version)
     }
 
-    pub(super) fn policy(&self, handler: Option<&Handler>, partition: PartitionId) -> Policy {
-        let mut policy = self.subscription.policy;
-        if partition == self.subscription.dead {
-            policy = Policy { retry: policy.retry, ..Policy::new(Order::None) };
-        }
-        Policy { retry: handler.map_or(policy.retry, |h| h.deployment.policy.retry), ..policy }
+    /// Redriven letters are outside the subscription's order and limits.
+    pub(super) fn limits(&self, partition: PartitionId) -> Policy {
+        let limits = self.subscription.limits();
+        let unlimited = Policy { retry: limits.retry, ..Policy::new(Order::None) };
+        if partition == self.subscription.dead { unlimited } else { limits }
     }
 
     pub fn attach(&mut self, name: &Arc<str>) {
         *self.ledger.attached.entry(name.clone()).or_default() += 1;
     }
 
-    pub fn detach(&mut self, name: &Arc<str>) {
+    pub fn detach(&mut self, name: &Arc<str>, now: Timestamp) {
+        self.touch(now);
         match self.ledger.attached.get_mut(name) {
             Some(count) if *count > 1 => *count -= 1,
             _ => {
@@ -121,7 +135,7 @@ impl<'a> Dispatcher<'a> {
 
         let owner = self.subscription.owner.map(|_| consumer.name.clone());
         let mut partitions = self.partitions();
-        let last = self.ledger.last_served.get(&owner);
+        let last = self.ledger.last_served.get(&owner).filter(|_| !self.has_priorities());
         let next = partitions.iter().position(|id| Some(id) == last).map_or(0, |at| at + 1);
         partitions.rotate_left(next);
 
@@ -134,21 +148,25 @@ impl<'a> Dispatcher<'a> {
             {
                 continue;
             }
-            let order = self.policy(handler, id).order;
+            let (order, pushed) = (self.limits(id).order, consumer.pushed);
             let (in_turn, max) = (handler.is_some(), if probe { 1 } else { max });
             let passable = &if in_turn { self.passable(id) } else { Vec::new() }[..];
-            match self.lane(id).pick(track, Want { order, in_turn, passable, max, now })? {
-                Pick::Nothing(time) => soonest = Timestamp::soonest(soonest, time),
-                pick => {
-                    self.ledger.last_served.insert(owner, id);
-                    let offsets = self.lane(id).take_pick(&pick, probe);
-                    let mut lease = self.new_lease(handler, id, offsets, pick)?;
-                    lease.probe = probe;
-                    // Messages that are only being lined up reach no client, so cannot expire.
-                    self.record(&lease, consumer, deadline.filter(|_| !lease.lines_up()), now);
-                    return Ok(Offer::Lease(lease));
-                }
+            let mut pick =
+                self.lane(id).pick(track, Want { order, in_turn, pushed, passable, max, now })?;
+            if let Pick::Nothing(time) = pick {
+                soonest = Timestamp::soonest(soonest, time);
+                continue;
             }
+            let alone = pushed && self.isolate_suspects(&mut pick);
+            if alone && consumer.busy {
+                return Ok(Offer::Nothing(None));
+            }
+            self.ledger.last_served.insert(owner, id);
+            let offsets = self.lane(id).take_pick(&pick, probe);
+            let lease = Lease { probe, alone, ..self.new_lease(consumer, id, offsets, pick)? };
+            // Messages that are only being lined up reach no client, so cannot expire.
+            self.record(&lease, consumer, deadline.filter(|_| !lease.lines_up()), now);
+            return Ok(Offer::Lease(lease.into()));
         }
         self.review_condemned(now)?;
         Ok(Offer::Nothing(soonest))
@@ -156,21 +174,36 @@ impl<'a> Dispatcher<'a> {
 
     pub(super) fn new_lease(
         &mut self,
-        handler: Option<&Handler>,
+        consumer: &Consumer,
         partition: PartitionId,
         offsets: Vec<Range<Offset>>,
         pick: Pick,
     ) -> Result<Lease> {
-        let policy = self.policy(handler, partition);
+        let (handler, mut policy) = (self.current_handler(consumer), self.limits(partition));
+        if let Some(handler) = handler {
+            policy.retry = handler.deployment.policy.retry;
+        } else if consumer.pushed {
+            policy.retry = self.push_terms();
+        }
+        let Subscription { name, queue, .. } = self.subscription;
+        let returns = &self.lane(partition).returned;
+        let returned = offsets.iter().flat_map(|range| returns.overlapping(range));
+        let returned = returned.map(|(range, count)| (range.clone(), *count)).collect();
         let waited = if let Pick::Waited(waited) = pick { Some(Arc::new(waited)) } else { None };
         Ok(Lease {
             id: LeaseId(self.lease_ids.next()),
             subscription: self.subscription.id,
-            topic: self.state.catalog.topics[partition.topic].name.clone(),
+            topic: self.state.catalog.topics[partition.topic].name.local.clone(),
             partition,
             offsets,
             redriven: partition == self.subscription.dead,
             probe: false,
+            alone: false,
+            counts_returns: queue.rules.delivery_limit.is_some(),
+            dead_letter: queue.rules.dead_letter.clone().map(|route| (name.clone(), route)),
+            pushed: consumer.pushed,
+            returned,
+            recovered_end: self.recovered_ends.get(&partition).copied().unwrap_or(0),
             policy,
             in_turn: handler.is_some(),
             may_meet_held_keys: policy.order == Order::Key
@@ -275,7 +308,13 @@ impl<'a> Dispatcher<'a> {
                 || outcomes.iter().any(|o| matches!(o.fate, Fate::Wait(_))),
         });
         let (subscription, epoch) = (self.subscription.id, progress.epoch);
-        self.proposals.push(Command::Settle { subscription, partition, epoch, sequence, outcomes });
+        self.outbox.proposals.push(Command::Settle {
+            subscription,
+            partition,
+            epoch,
+            sequence,
+            outcomes,
+        });
         Ok(())
     }
 

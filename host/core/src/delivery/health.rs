@@ -110,7 +110,7 @@ impl Dispatcher<'_> {
         }
         let suspended = health.suspension.is_some();
 
-        if matches!(outcome.fate, Fate::Dead(_)) && (in_streak || suspended) {
+        if matches!(outcome.fate, Fate::Dead(_) | Fate::Routed(_)) && (in_streak || suspended) {
             self.ledger.condemned.push(Condemned { partition, handler, outcome, pardoned: false });
         } else {
             self.propose(partition, vec![outcome], false)?;
@@ -160,8 +160,8 @@ impl Dispatcher<'_> {
         }
         for id in self.partitions() {
             let track = self.track(id)?;
-            let (order, passable) = (self.policy(None, id).order, &self.passable(id)[..]);
-            let want = Want { order, in_turn: true, passable, max: 1, now };
+            let (order, passable) = (self.limits(id).order, &self.passable(id)[..]);
+            let want = Want { order, in_turn: true, pushed: false, passable, max: 1, now };
             let lane = self.lane(id);
             if !lane.proposed.is_empty() || !matches!(lane.pick(track, want)?, Pick::Nothing(_)) {
                 return Ok(());

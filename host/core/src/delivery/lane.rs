@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use itertools::Itertools;
-use rangemap::RangeSet;
+use rangemap::{RangeMap, RangeSet};
 
 use crate::progress::{Progress, count_offsets, take_offsets};
 use crate::{Attempts, KeyHash, Offset, Order, Result, Tables, Timestamp, Until, Waiting};
@@ -26,6 +26,8 @@ pub(super) struct Lane {
     pub proposed: VecDeque<Proposed>,
     /// Retries had the last lease, so unread messages get the next, and neither starves.
     unread_next: bool,
+    /// How often unsettled messages have been put back after a delivery.
+    pub returned: RangeMap<Offset, u32>,
     /// It is moving to another stream.
     pub closed: bool,
     /// Its log could not be read, or its dead letters stored: why, and when to try again.
@@ -50,6 +52,8 @@ pub(super) struct Track<'a> {
 pub(super) struct Want<'a> {
     pub order: Order,
     pub in_turn: bool,
+    /// What was returned keeps its place, so retries never give way to unread messages.
+    pub pushed: bool,
     /// Waiting messages that no longer hold back their key.
     pub passable: &'a [Offset],
     pub max: u64,
@@ -116,6 +120,7 @@ impl Lane {
 
     pub fn oldest_proposal_applied(&mut self) {
         for offsets in self.proposed.pop_front().into_iter().flat_map(|p| p.offsets) {
+            self.returned.remove(offsets.clone());
             self.untake(offsets);
         }
     }
@@ -162,7 +167,7 @@ impl Lane {
             let offsets = take_offsets(self.free_unread(track, track.end), max)?;
             Ok((!offsets.is_empty()).then_some(Pick::Unread(offsets)))
         };
-        if self.unread_next {
+        if self.unread_next && !want.pushed {
             return unread()?.map_or_else(|| self.pick_due(track, want), Ok);
         }
         match self.pick_due(track, want)? {

@@ -5,8 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::progress::count_offsets;
+use crate::routing::DeadLetterRoute;
 use crate::{
-    Attempts, HandlerId, LeaseId, Offset, Order, PartitionId, Policy, SubscriptionId, Timestamp,
+    Attempts, HandlerId, LeaseId, Name, Offset, Order, PartitionId, Policy, SubscriptionId,
+    Timestamp,
 };
 
 #[derive(Clone, Debug)]
@@ -15,6 +17,17 @@ pub struct Consumer {
     pub subscription: SubscriptionId,
     /// For a stream, its handler and the version of the code that it runs.
     pub handler: Option<(HandlerId, u32)>,
+    /// It gets AMQP's terms in place of the subscription's retry options.
+    pub pushed: bool,
+    /// It holds other messages, so it cannot be given one that must go out alone.
+    pub busy: bool,
+}
+
+impl Consumer {
+    /// A pull consumer. The broker's own leases have an empty name.
+    pub fn named(name: &str, subscription: SubscriptionId) -> Consumer {
+        Consumer { name: name.into(), subscription, handler: None, pushed: false, busy: false }
+    }
 }
 
 /// Messages of one partition that one consumer may give verdicts on, and the terms for them.
@@ -30,6 +43,17 @@ pub struct Lease {
     pub redriven: bool,
     /// It tests a suspended handler, so a fault costs no attempt.
     pub probe: bool,
+    /// Its holder must be given nothing else until it has settled this.
+    pub alone: bool,
+    /// Returning one of its messages counts against a delivery limit.
+    pub counts_returns: bool,
+    /// The queue's name, and its dead-letter exchange.
+    pub dead_letter: Option<(Name, Arc<DeadLetterRoute>)>,
+    pub(super) pushed: bool,
+    /// How often each has been put back since the broker started.
+    pub(super) returned: rangemap::RangeMap<Offset, u32>,
+    /// Those before this may have been delivered before the broker started.
+    pub(super) recovered_end: Offset,
     pub(super) policy: Policy,
     /// The holder takes them one after another, so it can be trusted with a run of ordered ones.
     pub(super) in_turn: bool,
@@ -39,6 +63,11 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// The same lease, as far as it concerns these offsets.
+    pub fn narrowed(&self, offsets: Vec<Range<Offset>>) -> Lease {
+        Lease { offsets, ..self.clone() }
+    }
+
     pub fn count(&self) -> u64 {
         count_offsets(&self.offsets)
     }
@@ -76,7 +105,7 @@ pub(super) struct Grant {
 
 impl Grant {
     pub fn remaining(&self) -> Lease {
-        Lease { offsets: self.open.iter().cloned().collect(), ..self.lease.clone() }
+        self.lease.narrowed(self.open.iter().cloned().collect())
     }
 
     /// Takes offsets out of the lease, and returns those of them that were in it.

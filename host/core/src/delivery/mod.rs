@@ -11,6 +11,8 @@ mod lane;
 mod lease;
 mod limits;
 mod operator;
+mod push;
+mod roster;
 mod round;
 mod status;
 
@@ -19,11 +21,16 @@ use std::collections::{BTreeSet, HashMap};
 pub use dispatcher::{Dispatcher, Offer};
 pub use health::Suspension;
 pub use lease::{Consumer, Lease};
-pub use round::{Candidate, Death, Report, Round, Verdict};
+pub use roster::{Roster, Seat};
+pub use round::{Candidate, Copier, Death, Report, Round, SHORTEST_TTL, Verdict};
 pub use status::{Counts, Held, Holder, PartitionStatus};
 
+use crate::amqp::Cause;
 use crate::ids::Counter;
-use crate::{Command, Effects, Error, Reply, Result, State, SubscriptionId, Tables, Timestamp};
+use crate::{
+    Command, Effects, Error, Offset, PartitionId, Reply, Result, State, SubscriptionId, Tables,
+    Timestamp,
+};
 use dispatcher::Ledger;
 
 pub struct Engine<T> {
@@ -31,21 +38,35 @@ pub struct Engine<T> {
     tables: T,
     ledgers: HashMap<SubscriptionId, Ledger>,
     lease_ids: Counter,
-    proposals: Vec<Command>,
-    /// Subscriptions whose backlog may have passed its length limit.
-    grown: BTreeSet<SubscriptionId>,
+    outbox: Outbox,
+    /// Where each partition ended when the broker started.
+    recovered_ends: HashMap<PartitionId, Offset>,
+    /// Subscriptions whose limits have not been looked at since their last event.
+    changed: BTreeSet<SubscriptionId>,
+}
+
+/// What the engine needs the broker to do.
+#[derive(Default)]
+pub struct Outbox {
+    /// To be journaled, in this order.
+    pub proposals: Vec<Command>,
+    /// Leases whose messages are to be read, and [evicted](Round::evict).
+    pub evictions: Vec<(Lease, Cause)>,
+    /// Subscriptions that have changed, and have limits that depend on time or on sizes.
+    pub to_review: BTreeSet<SubscriptionId>,
 }
 
 impl<T: Tables> Engine<T> {
     pub fn new(state: State, tables: T, now: Timestamp) -> Engine<T> {
         Engine {
+            recovered_ends: state.partitions.iter().map(|(&id, log)| (id, log.end)).collect(),
             state,
             tables,
             ledgers: HashMap::new(),
             // Clients keep lease ids across restarts, so each run starts above all earlier ones.
             lease_ids: Counter(now.0 << 16),
-            proposals: Vec::new(),
-            grown: BTreeSet::new(),
+            outbox: Outbox::default(),
+            changed: BTreeSet::new(),
         }
     }
 
@@ -71,13 +92,13 @@ impl<T: Tables> Engine<T> {
             tables: &self.tables,
             ledger: self.ledgers.entry(id).or_default(),
             lease_ids: &mut self.lease_ids,
-            proposals: &mut self.proposals,
+            outbox: &mut self.outbox,
+            recovered_ends: &self.recovered_ends,
         })
     }
 
-    /// The commands that dispatchers have proposed. They must be journaled in this order.
-    pub fn take_proposals(&mut self) -> Vec<Command> {
-        std::mem::take(&mut self.proposals)
+    pub fn take_outbox(&mut self) -> Outbox {
+        std::mem::take(&mut self.outbox)
     }
 
     /// Applies a journaled command to the state, and brings the leases in line with it.
@@ -97,18 +118,17 @@ impl<T: Tables> Engine<T> {
                 continue;
             };
             dispatcher.observe(event);
-            if dispatcher.subscription.policy.max_length.is_some() {
-                self.grown.insert(id);
-            }
+            self.changed.insert(id);
         }
         reply
     }
 
-    /// Proposes to drop whatever the commands applied so far pushed past a length limit.
-    pub fn enforce_length_limits(&mut self) -> Result<()> {
-        for id in std::mem::take(&mut self.grown) {
+    /// Proposes to drop whatever the commands applied so far pushed past a length limit, and asks
+    /// for a review where there are other limits.
+    pub fn enforce_limits(&mut self) -> Result<()> {
+        for id in std::mem::take(&mut self.changed) {
             if let Ok(mut dispatcher) = self.dispatcher(id) {
-                dispatcher.drop_overflow()?;
+                dispatcher.enforce_limits()?;
             }
         }
         Ok(())

@@ -29,9 +29,9 @@ impl Dispatcher<'_> {
         let (attempts, reason) = waiting.map(|w| (w.attempts, w.reason)).unwrap_or_default();
         let pick = Pick::Waited([(offset, attempts)].into());
         let offsets = self.lane(partition).take_pick(&pick, false);
-        let lease = self.new_lease(None, partition, offsets, pick)?;
-        let (name, subscription) = ("operator".into(), self.subscription.id);
-        self.record(&lease, &Consumer { name, subscription, handler: None }, None, now);
+        let operator = Consumer::named("operator", self.subscription.id);
+        let lease = self.new_lease(&operator, partition, offsets, pick)?;
+        self.record(&lease, &operator, None, now);
         Ok((lease, reason))
     }
 

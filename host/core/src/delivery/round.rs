@@ -5,12 +5,15 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::Lease;
+use crate::amqp::Cause;
 use crate::{
-    Attempts, Batch, Fate, KeyHash, LeaseId, Offset, OnDead, Order, Outcome, Timestamp, Until,
-    Waiting,
+    Attempts, Batch, Fate, KeyHash, LeaseId, Offset, OnDead, Order, Outcome, PartitionId,
+    Timestamp, Until, Waiting,
 };
 
 const MAX_REASON_BYTES: usize = 1024;
+/// A TTL of zero means "only if a consumer is ready". This is its time to get there.
+pub const SHORTEST_TTL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -30,6 +33,23 @@ pub struct Candidate<'a> {
     pub offset: Offset,
     pub key: Option<&'a [u8]>,
     pub appended: Timestamp,
+    /// Its own TTL.
+    pub expiration: Option<Duration>,
+}
+
+impl Candidate<'_> {
+    /// When it is too old, under the shorter of its own TTL and its subscription's.
+    pub fn expires(&self, ttl: Option<Duration>) -> Option<Timestamp> {
+        let ttl = ttl.into_iter().chain(self.expiration).min()?;
+        Some(self.appended + ttl.max(SHORTEST_TTL))
+    }
+}
+
+/// Makes copies of the message being ruled on, which the rules cannot read themselves.
+pub trait Copier {
+    fn dead_letter(&self, death: Death<'_>) -> Batch;
+    /// One for each partition that the lease's dead-letter exchange routes it to.
+    fn reroute(&self, cause: Cause) -> Vec<(PartitionId, Batch)>;
 }
 
 /// What a dead letter records besides the message.
@@ -87,12 +107,14 @@ impl Round {
 
     /// Whether the next message may be delivered now. If not, this records what happens instead.
     #[inline]
-    pub fn admit(&mut self, message: Candidate<'_>, now: Timestamp) -> bool {
+    pub fn admit(&mut self, message: Candidate<'_>, now: Timestamp, copier: &impl Copier) -> bool {
         if self.stopped {
             return false;
         }
-        if self.lease.policy.ttl.is_some_and(|ttl| message.appended + ttl <= now) {
-            self.push(message.offset, Fate::Dropped);
+        if !self.lease.redriven
+            && message.expires(self.lease.policy.ttl).is_some_and(|at| at <= now)
+        {
+            self.evict(message.offset, Cause::Expired, copier);
             return false;
         }
         self.lease.policy.order != Order::Key || self.admit_by_key(message)
@@ -117,16 +139,18 @@ impl Round {
         self.push(offset, Fate::Acked);
     }
 
-    /// Records a verdict, whoever gave it. `copy` makes the dead letter, if one is needed.
+    /// Records a verdict, whoever gave it.
     pub fn rule(
         &mut self,
         message: Candidate<'_>,
         verdict: Verdict,
         now: Timestamp,
-        copy: impl FnOnce(Death<'_>) -> Batch,
+        copier: &impl Copier,
     ) {
         let retry = self.lease.policy.retry;
         let faulted = matches!(verdict, Verdict::Fault(_));
+        let cause =
+            if let Verdict::Reject(_) = verdict { Cause::Rejected } else { Cause::DeliveryLimit };
         let before = self.lease.attempts(message.offset);
         let mut attempts = before.after_failure(faulted, now);
         let noise = xxhash_rust::xxh3::xxh3_64_with_seed(&message.offset.to_le_bytes(), now.0);
@@ -158,16 +182,31 @@ impl Round {
             (Some(delay), _) => self.wait(message, Until::Time(now + delay), attempts, reason),
             (None, OnDead::Block) => self.wait(message, Until::Operator, attempts, reason),
             (None, OnDead::Discard) => Fate::Dead(None),
-            (None, OnDead::Keep) => {
-                Fate::Dead(Some(copy(Death { attempts: attempts.count, reason: &reason })))
-            }
+            (None, OnDead::Keep) => self.rerouted(cause, copier).unwrap_or_else(|| {
+                // An AMQP consumer that rejects has said what it wants. Any other death is kept.
+                let kept = !self.lease.pushed || cause != Cause::Rejected;
+                Fate::Dead(kept.then(|| {
+                    copier.dead_letter(Death { attempts: attempts.count, reason: &reason })
+                }))
+            }),
         };
         self.push(message.offset, fate);
     }
 
+    fn rerouted(&self, cause: Cause, copier: &impl Copier) -> Option<Fate> {
+        self.lease.dead_letter.as_ref()?;
+        Some(copier.reroute(cause)).filter(|copies| !copies.is_empty()).map(Fate::Routed)
+    }
+
+    /// Records that a TTL or a length limit has taken a message.
+    pub fn evict(&mut self, offset: Offset, cause: Cause, copier: &impl Copier) {
+        self.push(offset, self.rerouted(cause, copier).unwrap_or(Fate::Dropped));
+    }
+
     /// Records an operator's decision to dead-letter a message, whatever the policy says.
-    pub fn bury(&mut self, offset: Offset, reason: &str, copy: impl FnOnce(Death<'_>) -> Batch) {
-        let letter = copy(Death { attempts: self.lease.attempts(offset).count, reason });
+    pub fn bury(&mut self, offset: Offset, reason: &str, copier: &impl Copier) {
+        let letter =
+            copier.dead_letter(Death { attempts: self.lease.attempts(offset).count, reason });
         self.push(offset, Fate::Dead(Some(letter)));
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::Dispatcher;
+use crate::progress::Totals;
 use crate::{Offset, Order, PartitionId, Result, Timestamp, Until, Waiting};
 
 /// Bounds the table rows that one description reads, at the cost of counting no higher.
@@ -25,6 +26,8 @@ pub struct Counts {
     pub dead: u64,
     pub dropped: u64,
     pub discarded: u64,
+    /// Sent on by its dead-letter exchange.
+    pub routed: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -72,19 +75,30 @@ impl Dispatcher<'_> {
             counts.blocked += blocked;
             totals += track.progress.totals;
         }
-        let (acked, dropped, discarded) = (totals.acked, totals.dropped, totals.discarded);
-        Ok(Counts { acked, dropped, discarded, ..counts })
+        let Totals { acked, dropped, discarded, routed } = totals;
+        Ok(Counts { acked, dropped, discarded, routed, ..counts })
+    }
+
+    /// How many consumers are asking for messages.
+    pub fn attached(&self) -> usize {
+        self.ledger.attached.values().sum::<u32>() as usize
     }
 
     /// Consumers that are asking for messages or hold some.
     pub fn consumers(&self) -> BTreeSet<Arc<str>> {
         let holders = self.ledger.grants.values().map(|grant| &grant.holder.name);
-        self.ledger.attached.keys().chain(holders).cloned().collect()
+        self.ledger
+            .attached
+            .keys()
+            .chain(holders)
+            .filter(|name| !name.is_empty())
+            .cloned()
+            .collect()
     }
 
     /// Who has held a lease the longest.
     pub fn oldest_holder(&self) -> Option<Holder> {
-        let oldest = self.ledger.grants.values().next()?;
+        let oldest = self.ledger.grants.values().find(|grant| !grant.holder.name.is_empty())?;
         Some(Holder { name: oldest.holder.name.clone(), since: oldest.since })
     }
 
@@ -97,7 +111,7 @@ impl Dispatcher<'_> {
             let resting = self.ledger.lanes.get(&id).and_then(|lane| lane.resting.as_ref());
             if id != self.subscription.dead || unsettled > 0 {
                 statuses.push(PartitionStatus {
-                    topic: self.state.catalog.topics[id.topic].name.clone(),
+                    topic: self.state.catalog.topics[id.topic].name.local.clone(),
                     id,
                     owner: track.progress.owner.clone(),
                     end: track.end,
@@ -126,7 +140,7 @@ impl Dispatcher<'_> {
                 let waiting = waitlist.get(self.tables, offset)?;
                 let failed = |w: &Waiting| w.attempts.count > 0 || !w.reason.is_empty();
                 let Some(waiting) = waiting.filter(failed) else { continue };
-                let holds_back = match (self.policy(None, id).order, waiting.key) {
+                let holds_back = match (self.limits(id).order, waiting.key) {
                     (Order::Partition, _) => track.progress.unsettled(track.end) - 1,
                     (Order::Key, Some(key)) => {
                         let line = waitlist.chain(self.tables, key, offset + 1..Offset::MAX);
@@ -136,7 +150,7 @@ impl Dispatcher<'_> {
                     }
                     _ => 0,
                 };
-                let topic = self.state.catalog.topics[id.topic].name.clone();
+                let topic = self.state.catalog.topics[id.topic].name.local.clone();
                 held.push(Held { topic, partition: id.index, offset, waiting, holds_back });
             }
         }

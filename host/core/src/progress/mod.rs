@@ -15,7 +15,7 @@ pub(crate) use waitlist::Waitlist;
 pub use waitlist::{KeyHash, Until, Waiting};
 
 use crate::ids::Counter;
-use crate::{Batch, Fate, Offset, Outcome, Result, Tables, Timestamp};
+use crate::{Fate, Offset, Outcome, Result, Tables, Timestamp};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Progress {
@@ -36,6 +36,7 @@ pub(crate) struct Totals {
     pub acked: u64,
     pub dropped: u64,
     pub discarded: u64,
+    pub routed: u64,
 }
 
 impl AddAssign for Totals {
@@ -43,6 +44,7 @@ impl AddAssign for Totals {
         self.acked += other.acked;
         self.dropped += other.dropped;
         self.discarded += other.discarded;
+        self.routed += other.routed;
     }
 }
 
@@ -98,13 +100,13 @@ impl Progress {
     }
 
     /// The one transition table of a message's durable state. An outcome for a message that is
-    /// already settled does nothing. Returns the dead letter to append, if there is one.
+    /// already settled does nothing. Returns the fate, if it has copies to append.
     pub fn settle(
         &mut self,
         tables: &mut dyn Tables,
         Outcome { offsets, fate }: Outcome,
         now: Timestamp,
-    ) -> Result<Option<Batch>> {
+    ) -> Result<Option<Fate>> {
         let unread = self.take_unread(tables, offsets.clone())?;
         if let Fate::Wait(waiting) = fate {
             if unread > 0 || self.waiting.get(tables, offsets.start)?.is_some() {
@@ -117,10 +119,10 @@ impl Progress {
             Fate::Acked => self.totals.acked += settled,
             Fate::Dropped => self.totals.dropped += settled,
             Fate::Dead(None) => self.totals.discarded += settled,
-            Fate::Dead(letter) if settled > 0 => return Ok(letter),
-            Fate::Dead(_) | Fate::Wait(_) => {}
+            Fate::Routed(_) => self.totals.routed += settled,
+            Fate::Dead(Some(_)) | Fate::Wait(_) => {}
         }
-        Ok(None)
+        Ok((settled > 0 && matches!(fate, Fate::Dead(Some(_)) | Fate::Routed(_))).then_some(fate))
     }
 
     fn take_unread(&mut self, tables: &mut dyn Tables, offsets: Range<Offset>) -> Result<u64> {

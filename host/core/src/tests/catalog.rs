@@ -10,7 +10,7 @@ fn queue(name: &str, topics: &[&str]) -> Command {
 }
 
 fn topic_names(rig: &Rig) -> Vec<&str> {
-    rig.engine.state().catalog.topics.iter().map(|topic| &*topic.name).collect()
+    rig.engine.state().catalog.topics.within("/").map(|topic| &*topic.name.local).collect()
 }
 
 #[test]
@@ -38,7 +38,8 @@ fn a_queues_topic_goes_with_it_unless_another_subscription_has_read_it() {
         rig.commit(command).unwrap();
     }
     for name in ["alone", "other", "shared"] {
-        rig.commit(Command::DeleteQueue { name: name.into() }).unwrap();
+        let id = rig.engine.state().catalog.queue(&name.into()).unwrap().id;
+        rig.commit(Command::DeleteQueue { id }).unwrap();
     }
     assert_eq!(topic_names(&rig), ["shared", "t"]);
 }

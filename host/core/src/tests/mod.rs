@@ -3,4 +3,5 @@
 mod catalog;
 mod model;
 mod rig;
+mod routing;
 mod scenarios;

@@ -123,7 +123,7 @@ impl World {
 
     /// Asks the round whether the message may be delivered, and if so checks that the model agrees.
     fn admit(&self, work: &mut Work, offset: Offset) -> bool {
-        if !work.round.admit(self.rig.candidate(&work.lease, offset), self.rig.now) {
+        if !work.round.admit(self.rig.candidate(&work.lease, offset), self.rig.now, &NoExchange) {
             return false;
         }
         let partition = work.lease.partition.index;

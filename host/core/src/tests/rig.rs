@@ -33,6 +33,18 @@ impl Tables for MemoryTables {
     }
 }
 
+pub struct NoExchange;
+
+impl Copier for NoExchange {
+    fn dead_letter(&self, _: Death<'_>) -> Batch {
+        Batch { count: 1, expiring: false, bytes: "letter".into() }
+    }
+
+    fn reroute(&self, _: amqp::Cause) -> Vec<(PartitionId, Batch)> {
+        Vec::new()
+    }
+}
+
 pub const TOPIC: &str = "t";
 pub const SUBSCRIPTION: &str = "s";
 
@@ -41,7 +53,7 @@ pub struct Rig {
     pub now: Timestamp,
     /// Proposed, but not yet applied.
     pub journal: VecDeque<Command>,
-    /// Each message's append time and bytes: its key, or for a dead letter its original offset.
+    /// Each message's append time and bytes, which are its key.
     pub logs: BTreeMap<PartitionId, Vec<(Timestamp, Bytes)>>,
 }
 
@@ -95,11 +107,11 @@ impl Rig {
     }
 
     pub fn subscription(&self) -> &Subscription {
-        self.engine.state().catalog.subscription(SUBSCRIPTION).unwrap()
+        self.engine.state().catalog.subscription(&SUBSCRIPTION.into()).unwrap()
     }
 
     pub fn partition(&self, index: u32) -> PartitionId {
-        self.engine.state().catalog.topic(TOPIC).unwrap().partition(index).unwrap()
+        self.engine.state().catalog.topic(&TOPIC.into()).unwrap().partition(index).unwrap()
     }
 
     pub fn dispatcher(&mut self) -> Dispatcher<'_> {
@@ -112,7 +124,7 @@ impl Rig {
     }
 
     pub fn puller(&self, name: &str) -> Consumer {
-        Consumer { name: name.into(), subscription: self.subscription().id, handler: None }
+        Consumer::named(name, self.subscription().id)
     }
 
     pub fn stream(&self, name: &str) -> Consumer {
@@ -125,7 +137,7 @@ impl Rig {
     }
 
     pub fn collect_proposals(&mut self) {
-        self.journal.extend(self.engine.take_proposals());
+        self.journal.extend(self.engine.take_outbox().proposals);
     }
 
     pub fn apply(&mut self, command: Command) -> Result<Reply> {
@@ -139,7 +151,7 @@ impl Rig {
                 log.push((time, batch.bytes));
             }
         }
-        self.engine.enforce_length_limits().unwrap();
+        self.engine.enforce_limits().unwrap();
         self.collect_proposals();
         reply
     }
@@ -161,7 +173,8 @@ impl Rig {
 
     /// An empty key stands for none.
     pub fn append(&self, partition: u32, key: &str) -> Command {
-        let batch = Batch { count: 1, bytes: Bytes::copy_from_slice(key.as_bytes()) };
+        let batch =
+            Batch { count: 1, expiring: false, bytes: Bytes::copy_from_slice(key.as_bytes()) };
         Command::Append { partition: self.partition(partition), batch }
     }
 
@@ -183,7 +196,7 @@ impl Rig {
     pub fn lease(&mut self, consumer: &Consumer, max: u64) -> Option<Lease> {
         let now = self.now;
         match self.dispatcher().lease(consumer, max, None, now).unwrap() {
-            Offer::Lease(lease) => Some(lease),
+            Offer::Lease(lease) => Some(*lease),
             Offer::Nothing(_) => None,
         }
     }
@@ -200,12 +213,16 @@ impl Rig {
 
     pub fn candidate(&self, lease: &Lease, offset: Offset) -> Candidate<'_> {
         let (appended, key) = &self.logs[&lease.partition][offset as usize];
-        Candidate { offset, key: (!key.is_empty()).then_some(key), appended: *appended }
+        Candidate {
+            offset,
+            key: (!key.is_empty()).then_some(key),
+            appended: *appended,
+            expiration: None,
+        }
     }
 
     pub fn rule(&self, round: &mut Round, lease: &Lease, offset: Offset, verdict: Verdict) {
-        let letter = |_: Death<'_>| Batch { count: 1, bytes: offset.to_string().into() };
-        round.rule(self.candidate(lease, offset), verdict, self.now, letter);
+        round.rule(self.candidate(lease, offset), verdict, self.now, &NoExchange);
     }
 
     pub fn report(&mut self, round: &mut Round) -> Vec<Range<Offset>> {
@@ -219,7 +236,7 @@ impl Rig {
         while let Some(lease) = self.lease(&self.stream("a"), 100) {
             let mut round = self.round(&lease);
             for offset in offsets(&lease) {
-                if round.admit(self.candidate(&lease, offset), self.now) {
+                if round.admit(self.candidate(&lease, offset), self.now, &NoExchange) {
                     calls.push(offset);
                     self.rule(&mut round, &lease, offset, handle(offset));
                 }

@@ -181,7 +181,7 @@ fn verdicts_from_before_a_replay_or_a_move_do_nothing() {
         let mut round = rig.round(&lease);
         rig.rule(&mut round, &lease, 0, Verdict::Reject("no".into()));
         rig.report(&mut round);
-        let late = rig.engine.take_proposals().remove(0);
+        let late = rig.engine.take_outbox().proposals.remove(0);
 
         match replay {
             true => drop(rig.commit(Command::Replay { name: "s".into(), start: Start::Earliest })),
@@ -205,7 +205,7 @@ fn a_lost_batch_of_verdicts_voids_those_after_it() {
         round.ack(offset);
         rig.report(&mut round);
     }
-    for command in rig.engine.take_proposals().into_iter().skip(1) {
+    for command in rig.engine.take_outbox().proposals.into_iter().skip(1) {
         assert!(rig.apply(command).is_err());
     }
     assert_eq!(rig.run(|_| Verdict::Ack), [0, 1, 2]);
@@ -260,6 +260,6 @@ fn keys_go_to_the_same_partitions_as_in_kafka() {
     let expected =
         [("", 681), ("a", 524), ("21", 340), ("abc", 107), ("order-12345", 329), ("ключ", 24)];
     for (key, partition) in expected {
-        assert_eq!(partition_for_key(key.as_bytes(), 1000), partition, "{key}");
+        assert_eq!(partitioner::partition_for_key(key.as_bytes(), 1000), partition, "{key}");
     }
 }

@@ -6,6 +6,7 @@ mod message;
 mod policy;
 mod queue;
 mod topic;
+mod topology;
 mod units;
 
 pub use handler::*;
@@ -13,16 +14,20 @@ pub use message::*;
 pub use policy::*;
 pub use queue::*;
 pub use topic::*;
+pub use topology::*;
 pub use units::*;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// Names the vhost that a request is about, percent-encoded.
+pub const VHOST_HEADER: &str = "verdict-vhost";
+
 /// The body of every error.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Failure {
     /// One of `invalid`, `forbidden`, `not_found`, `exists`, `conflict`, `stale`, `too_large`,
-    /// `disk_full`, `stopping`, `outcome_unknown`, `storage` and `runtime`.
+    /// `queue_full`, `disk_full`, `stopping`, `outcome_unknown`, `storage` and `runtime`.
     pub code: String,
     /// The cause, for a person to read.
     pub error: String,

@@ -5,7 +5,7 @@ use utoipa::{IntoParams, ToSchema};
 use verdict_node::SubscriptionInfo;
 use verdict_node::rules::{Counts, Held, PartitionStatus, Timestamp, Until};
 
-use super::{Amount, MessageView, PolicyOptions, Size, Span, Start, rfc3339};
+use super::{Amount, Declaration, MessageView, PolicyOptions, Size, Span, Start, rfc3339};
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -34,8 +34,11 @@ pub struct MessageCounts {
     pub messages_dead: u64,
     /// A durable total of those lost to a TTL, a length limit or a purge.
     pub messages_dropped: u64,
-    /// A durable total of those that died under `on_dead: discard`.
+    /// A durable total of those that died under `on_dead: discard`, or that an AMQP consumer
+    /// rejected with nowhere to go.
     pub messages_discarded: u64,
+    /// A durable total of those that its dead-letter exchange sent on.
+    pub messages_rerouted: u64,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -53,6 +56,9 @@ pub struct QueueView {
     pub oldest_unacknowledged_ms: Option<u64>,
     pub oldest_unacknowledged_by: Option<String>,
     pub policy: PolicyOptions,
+    /// Only for a queue.
+    #[serde(flatten)]
+    pub declaration: Option<Declaration>,
     /// Only when one subscription is described.
     #[serde(flatten)]
     pub progress: Option<Progress>,
@@ -198,13 +204,14 @@ impl From<Counts> for MessageCounts {
             messages_dead: counts.dead,
             messages_dropped: counts.dropped,
             messages_discarded: counts.discarded,
+            messages_rerouted: counts.routed,
         }
     }
 }
 
 impl QueueView {
     pub(crate) fn new(info: SubscriptionInfo, now: Timestamp) -> QueueView {
-        let oldest = info.oldest_holder.as_ref();
+        let (oldest, queue) = (info.oldest_holder.as_ref(), &info.subscription.queue);
         QueueView {
             name: info.subscription.name.to_string(),
             kind: if info.subscription.owner.is_some() { "handler" } else { "queue" }.into(),
@@ -215,7 +222,14 @@ impl QueueView {
             oldest_unacknowledged_ms: oldest
                 .map(|holder| now.since(holder.since).as_millis() as u64),
             oldest_unacknowledged_by: oldest.map(|holder| holder.name.to_string()),
-            policy: info.subscription.policy.into(),
+            policy: info.subscription.limits().into(),
+            declaration: info.subscription.owner.is_none().then(|| Declaration {
+                durable: queue.spec.durable,
+                exclusive: queue.spec.exclusive.is_some(),
+                auto_delete: queue.spec.auto_delete,
+                arguments: queue.spec.arguments.to_json(),
+                applied_policy: queue.policy.clone(),
+            }),
             progress: None,
         }
     }

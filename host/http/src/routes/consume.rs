@@ -8,14 +8,14 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use verdict_node::rules::{LeaseId, Verdict};
+use verdict_node::rules::{LeaseId, Name, Verdict};
 use verdict_node::{Pull, Pulled, Receipt};
 
 use super::read::render;
 use super::{answer_bytes, wait_of};
 use crate::Api;
 use crate::error::{ApiError, Result};
-use crate::extract::{Input, Path};
+use crate::extract::{Input, Named};
 use crate::model::{LeaseRequest, MessageList, MessageView, Settled, Verdicts};
 
 const MAX_LEASED: u64 = 10_000;
@@ -72,7 +72,7 @@ fn pull_of(request: LeaseRequest) -> Result<Pull> {
     request_body = LeaseRequest, responses((status = 200, body = MessageList)))]
 async fn lease_messages(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(request): Input<LeaseRequest>,
 ) -> Result<Response> {
     let pulled = api.unless_stopping(api.broker.pull(&name, pull_of(request)?)).await?;
@@ -84,8 +84,7 @@ async fn lease_messages(
                 let receipt =
                     Some(write_receipt(Receipt { lease: lease.id, place: message.place }));
                 let attempt = Some(lease.attempt(message.place));
-                // A redriven message is no longer dead, and is shown as it first was.
-                let view = MessageView::from(verdict_node::Message { death: None, ..message });
+                let view = MessageView::from(message.revived());
                 views.push(MessageView { receipt, attempt, ..view });
             }
         }
@@ -96,7 +95,7 @@ async fn lease_messages(
 
 async fn settle(
     api: Api,
-    queue: &str,
+    queue: &Name,
     receipts: &[String],
     verdict: Verdict,
 ) -> Result<Json<Settled>> {
@@ -116,7 +115,7 @@ async fn settle(
     request_body = Verdicts, responses((status = 200, body = Settled)))]
 async fn ack_messages(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(verdicts): Input<Verdicts>,
 ) -> Result<Json<Settled>> {
     settle(api, &name, &verdicts.receipts, Verdict::Ack).await
@@ -127,7 +126,7 @@ async fn ack_messages(
     request_body = Verdicts, responses((status = 200, body = Settled)))]
 async fn nack_messages(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(Verdicts { receipts, reason, after }): Input<Verdicts>,
 ) -> Result<Json<Settled>> {
     let (reason, after) = (reason.unwrap_or_else(|| "nacked".into()), after.map(|span| span.0));
@@ -142,7 +141,7 @@ async fn nack_messages(
     request_body = Verdicts, responses((status = 200, body = Settled)))]
 async fn reject_messages(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(Verdicts { receipts, reason, .. }): Input<Verdicts>,
 ) -> Result<Json<Settled>> {
     settle(api, &name, &receipts, Verdict::Reject(reason.unwrap_or_else(|| "rejected".into())))

@@ -12,7 +12,7 @@ use verdict_node::rules::Command;
 use super::read::{render, views};
 use crate::Api;
 use crate::error::Result;
-use crate::extract::{Input, Path, Query};
+use crate::extract::{Input, Named, Query};
 use crate::model::{Count, DeadQuery, DeadSelection, MessageList};
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -31,7 +31,7 @@ fn offsets_of(selection: &DeadSelection) -> Range<u64> {
     responses((status = 200, body = MessageList)))]
 async fn list_dead_letters(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Query(query): Query<DeadQuery>,
 ) -> Result<Response> {
     let limit = query.limit.unwrap_or(1000);
@@ -44,7 +44,7 @@ async fn list_dead_letters(
     request_body = DeadSelection, responses((status = 200, body = Count)))]
 async fn redrive_dead_letters(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(selection): Input<DeadSelection>,
 ) -> Result<Json<Count>> {
     let reply =
@@ -57,7 +57,7 @@ async fn redrive_dead_letters(
     request_body = DeadSelection, responses((status = 200, body = Count)))]
 async fn purge_dead_letters(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(selection): Input<DeadSelection>,
 ) -> Result<Json<Count>> {
     let reply =

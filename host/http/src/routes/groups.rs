@@ -9,7 +9,7 @@ use verdict_node::rules::{Handler, Source};
 
 use crate::Api;
 use crate::error::{ApiError, Result};
-use crate::extract::Path;
+use crate::extract::{Named, Vhost};
 use crate::model::{GroupView, MemberView, TopicPartition};
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -47,8 +47,8 @@ async fn view(api: &Api, handler: Handler) -> Result<GroupView> {
 
 /// List groups
 #[utoipa::path(get, path = "/v1/groups", responses((status = 200, body = Vec<GroupView>)))]
-async fn list_groups(State(api): State<Api>) -> Result<Json<Vec<GroupView>>> {
-    let handlers = api.broker.catalog(|c| Ok(c.handlers.iter().cloned().collect_vec()))?;
+async fn list_groups(State(api): State<Api>, Vhost(vhost): Vhost) -> Result<Json<Vec<GroupView>>> {
+    let handlers = api.broker.catalog(|c| Ok(c.handlers.within(&vhost).cloned().collect_vec()))?;
     let mut groups = Vec::new();
     for handler in handlers.into_iter().filter(is_group) {
         // It fails only for a handler that was deleted a moment ago.
@@ -60,10 +60,7 @@ async fn list_groups(State(api): State<Api>) -> Result<Json<Vec<GroupView>>> {
 /// Describe a group
 #[utoipa::path(get, path = "/v1/groups/{name}", params(("name" = String, Path)),
     responses((status = 200, body = GroupView)))]
-async fn describe_group(
-    State(api): State<Api>,
-    Path(name): Path<String>,
-) -> Result<Json<GroupView>> {
+async fn describe_group(State(api): State<Api>, Named(name): Named) -> Result<Json<GroupView>> {
     let handler = api.broker.catalog(|catalog| catalog.handler(&name).cloned())?;
     if !is_group(&handler) {
         return Err(ApiError::invalid(format!(

@@ -8,13 +8,13 @@ use bytesize::ByteSize;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use verdict_node::HandlerInfo;
-use verdict_node::rules::{Command, Deployment, Plugin, Policy, Source};
+use verdict_node::rules::{Command, Deployment, Name, Plugin, Policy, Source};
 use verdict_runtime::{HANDLERS, HandlerCode, MAX_PLUGIN_BYTES, bundled};
 
 use super::wait_of;
 use crate::Api;
 use crate::error::{ApiError, Result};
-use crate::extract::{self, Path, Query};
+use crate::extract::{self, Named, Query, Vhost};
 use crate::model::{Deploy, Deployed, HandlerView, LogLine, LogQuery, decode_base64};
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -30,15 +30,18 @@ fn view(api: &Api, info: HandlerInfo) -> HandlerView {
     HandlerView::new(info, status)
 }
 
-fn deployed(api: &Api, name: String, messages: u64) -> Result<Json<Deployed>> {
+fn deployed(api: &Api, name: Name, messages: u64) -> Result<Json<Deployed>> {
     let version = api.broker.catalog(|catalog| Ok(catalog.handler(&name)?.version))?;
-    Ok(Json(Deployed { name, version, messages }))
+    Ok(Json(Deployed { name: name.to_string(), version, messages }))
 }
 
 /// List handlers
 #[utoipa::path(get, path = "/v1/handlers", responses((status = 200, body = Vec<HandlerView>)))]
-async fn list_handlers(State(api): State<Api>) -> Result<Json<Vec<HandlerView>>> {
-    Ok(Json(api.broker.handlers().await?.into_iter().map(|info| view(&api, info)).collect()))
+async fn list_handlers(
+    State(api): State<Api>,
+    Vhost(vhost): Vhost,
+) -> Result<Json<Vec<HandlerView>>> {
+    Ok(Json(api.broker.handlers(&vhost).await?.into_iter().map(|info| view(&api, info)).collect()))
 }
 
 /// Deploy a handler, or a new version of one
@@ -48,7 +51,7 @@ async fn list_handlers(State(api): State<Api>) -> Result<Json<Vec<HandlerView>>>
     request_body = Deploy, responses((status = 200, body = Deployed)))]
 async fn deploy_handler(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     body: Body,
 ) -> Result<Json<Deployed>> {
     let body = extract::read(body, MAX_PLUGIN_BYTES * 3 / 2).await?.ok_or_else(|| {
@@ -69,12 +72,12 @@ async fn deploy_handler(
         }
         (None, Some(source)) => {
             let mut new = Deployment::new(plugin, source);
-            new.policy = queue_policy(&api, &new)?.unwrap_or(new.policy);
+            new.policy = queue_policy(&api, &name, &new)?.unwrap_or(new.policy);
             new
         }
         (None, None) => return Err(ApiError::invalid("a new handler needs a topic or a queue")),
     };
-    if let Some(queue) = queue_policy(&api, &base)? {
+    if let Some(queue) = queue_policy(&api, &name, &base)? {
         base.policy = Policy { retry: base.policy.retry, ..queue };
     }
     let from = request.from.0;
@@ -82,17 +85,17 @@ async fn deploy_handler(
     deployed(&api, name, messages)
 }
 
-fn current(api: &Api, name: &str) -> Option<Deployment> {
+fn current(api: &Api, name: &Name) -> Option<Deployment> {
     api.broker.catalog(|catalog| Ok(catalog.handler(name)?.deployment.clone())).ok()
 }
 
-fn queue_policy(api: &Api, deployment: &Deployment) -> Result<Option<Policy>> {
+fn queue_policy(api: &Api, handler: &Name, deployment: &Deployment) -> Result<Option<Policy>> {
     let Source::Queue(queue) = &deployment.source else { return Ok(None) };
-    Ok(Some(api.broker.catalog(|catalog| Ok(catalog.queue(queue)?.policy))?))
+    Ok(Some(api.broker.catalog(|catalog| Ok(catalog.queue(&handler.sibling(queue))?.policy))?))
 }
 
 /// The code that the request brings or names, or else the code that the handler has.
-async fn compile(api: &Api, handler: &str, request: &mut Deploy) -> Result<(Plugin, HandlerCode)> {
+async fn compile(api: &Api, handler: &Name, request: &mut Deploy) -> Result<(Plugin, HandlerCode)> {
     let (name, bytes) = match (request.plugin.take(), request.wasm_base64.take()) {
         (name, Some(wasm)) => {
             (name.unwrap_or("upload".into()), decode_base64("wasm", &wasm)?.into())
@@ -111,10 +114,7 @@ async fn compile(api: &Api, handler: &str, request: &mut Deploy) -> Result<(Plug
 /// Describe a handler, with its partitions and what it is retrying
 #[utoipa::path(get, path = "/v1/handlers/{name}", params(("name" = String, Path)),
     responses((status = 200, body = HandlerView)))]
-async fn describe_handler(
-    State(api): State<Api>,
-    Path(name): Path<String>,
-) -> Result<Json<HandlerView>> {
+async fn describe_handler(State(api): State<Api>, Named(name): Named) -> Result<Json<HandlerView>> {
     let info = api.broker.describe_handler(&name).await?;
     let progress = Some(api.broker.progress(info.handler.subscription).await?.into());
     Ok(Json(HandlerView { progress, ..view(&api, info) }))
@@ -123,18 +123,14 @@ async fn describe_handler(
 /// Delete a handler and its own subscription; its dead letters stay
 #[utoipa::path(delete, path = "/v1/handlers/{name}", params(("name" = String, Path)),
     responses((status = 204)))]
-async fn delete_handler(State(api): State<Api>, Path(name): Path<String>) -> Result<StatusCode> {
-    api.broker.commit(Command::DeleteHandler { name }).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete_handler(State(api): State<Api>, Named(name): Named) -> Result<StatusCode> {
+    api.change(Command::DeleteHandler { name }).await
 }
 
 /// Go back to a handler's previous code and options
 #[utoipa::path(post, path = "/v1/handlers/{name}/rollback", params(("name" = String, Path)),
     responses((status = 200, body = Deployed)))]
-async fn roll_back_handler(
-    State(api): State<Api>,
-    Path(name): Path<String>,
-) -> Result<Json<Deployed>> {
+async fn roll_back_handler(State(api): State<Api>, Named(name): Named) -> Result<Json<Deployed>> {
     let _changing = api.changing.lock().await;
     let reply = api.broker.commit(Command::Rollback { name: name.clone() }).await?;
     api.runtime.await_start(&name).await;
@@ -146,7 +142,7 @@ async fn roll_back_handler(
     responses((status = 200, body = Vec<LogLine>)))]
 async fn handler_logs(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Query(query): Query<LogQuery>,
 ) -> Result<Json<Vec<LogLine>>> {
     let lines =

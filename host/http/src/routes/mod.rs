@@ -4,11 +4,13 @@ mod consume;
 mod dead;
 mod groups;
 mod handlers;
+mod import;
 mod publish;
 mod queues;
 mod read;
 mod subscriptions;
 mod topics;
+mod topology;
 
 use std::time::Duration;
 
@@ -16,13 +18,14 @@ use axum::extract::State;
 use axum::http::{Method, StatusCode, Uri};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use utoipa::OpenApi;
+use utoipa::openapi::path::{ParameterBuilder, ParameterIn};
 use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
+use utoipa::{OpenApi, PartialSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::error::{ApiError, Result};
-use crate::model::{Amount, BrokerView, Failure, Size, Span};
+use crate::model::{Amount, BrokerView, Failure, Size, Span, VHOST_HEADER};
 use crate::{Api, guard};
 
 const MAX_WAIT: Duration = Duration::from_secs(5 * 60);
@@ -45,9 +48,11 @@ pub fn router(api: Api) -> Router {
         .merge(dead::routes())
         .merge(handlers::routes())
         .merge(groups::routes())
+        .merge(topology::routes())
+        .merge(import::routes())
         .split_for_parts();
     document.info.license = None;
-    document_failures(&mut document);
+    document_shared_parts(&mut document);
 
     let no_route = |status, code| {
         move |method: Method, uri: Uri| async move {
@@ -63,16 +68,22 @@ pub fn router(api: Api) -> Router {
         .with_state(api)
 }
 
-/// Every operation fails in the same form, so that is said once, here.
-fn document_failures(document: &mut utoipa::openapi::OpenApi) {
+/// Every operation takes a vhost and fails in the same form, so that is said once, here.
+fn document_shared_parts(document: &mut utoipa::openapi::OpenApi) {
     let body = ContentBuilder::new().schema(Some(Ref::from_schema_name("Failure"))).build();
     let failure = ResponseBuilder::new().description("It failed").content("application/json", body);
     let failure = failure.build();
+    let vhost = ParameterBuilder::new().name(VHOST_HEADER).parameter_in(ParameterIn::Header);
+    let vhost = vhost
+        .description(Some("Percent-encoded. By default, /"))
+        .schema(Some(String::schema()))
+        .build();
     for path in document.paths.paths.values_mut() {
         let operations =
             [&mut path.get, &mut path.put, &mut path.post, &mut path.patch, &mut path.delete];
         for operation in operations.into_iter().flatten() {
             operation.responses.responses.insert("default".into(), failure.clone().into());
+            operation.parameters.get_or_insert_default().push(vhost.clone().into());
         }
     }
 }

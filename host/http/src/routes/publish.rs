@@ -12,7 +12,7 @@ use verdict_node::{NewMessage, Publisher};
 
 use crate::Api;
 use crate::error::{ApiError, Result};
-use crate::extract::{self, Path, Query};
+use crate::extract::{self, Named, Query};
 use crate::key_field::key_of;
 use crate::lines::Lines;
 use crate::model::{LineFormat, LinesQuery, MessageInput, Published, PublishedLines, longest_line};
@@ -33,7 +33,7 @@ pub fn routes() -> OpenApiRouter<Api> {
     request_body = MessageInput, responses((status = 200, body = Published)))]
 async fn publish_message(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     body: Body,
 ) -> Result<Json<Published>> {
     let limit = api.broker.config().max_message_bytes;
@@ -53,7 +53,7 @@ async fn publish_message(
     responses((status = 200, body = PublishedLines)))]
 async fn publish_lines(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Query(query): Query<LinesQuery>,
     body: Body,
 ) -> Result<Json<PublishedLines>> {

@@ -9,7 +9,7 @@ use verdict_node::rules::{Command, Order, Policy};
 
 use crate::Api;
 use crate::error::Result;
-use crate::extract::{Input, Path};
+use crate::extract::{Input, Named, Vhost};
 use crate::model::{Count, NewQueue, PolicyOptions, QueueView};
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -21,8 +21,8 @@ pub fn routes() -> OpenApiRouter<Api> {
 
 /// List every subscription
 #[utoipa::path(get, path = "/v1/queues", responses((status = 200, body = Vec<QueueView>)))]
-async fn list_queues(State(api): State<Api>) -> Result<Json<Vec<QueueView>>> {
-    let (all, now) = (api.broker.subscriptions().await?, api.broker.now());
+async fn list_queues(State(api): State<Api>, Vhost(vhost): Vhost) -> Result<Json<Vec<QueueView>>> {
+    let (all, now) = (api.broker.subscriptions(&vhost).await?, api.broker.now());
     Ok(Json(all.into_iter().map(|info| QueueView::new(info, now)).collect()))
 }
 
@@ -31,22 +31,22 @@ async fn list_queues(State(api): State<Api>) -> Result<Json<Vec<QueueView>>> {
     request_body = NewQueue, responses((status = 201, body = QueueView)))]
 async fn create_queue(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(NewQueue { topics, from, policy }): Input<NewQueue>,
 ) -> Result<(StatusCode, Json<QueueView>)> {
-    let start = api.broker.resolve(from.0, topics.clone()).await?;
+    let start = api
+        .broker
+        .resolve(from.0, topics.iter().map(|topic| name.sibling(topic)).collect())
+        .await?;
     let policy = policy.over(Policy::new(Order::None));
     api.broker.commit(Command::CreateQueue { name: name.clone(), topics, policy, start }).await?;
-    Ok((StatusCode::CREATED, describe_queue(State(api), Path(name)).await?))
+    Ok((StatusCode::CREATED, describe_queue(State(api), Named(name)).await?))
 }
 
 /// Describe a subscription, with its partitions and what it is retrying
 #[utoipa::path(get, path = "/v1/queues/{name}", params(("name" = String, Path)),
     responses((status = 200, body = QueueView)))]
-async fn describe_queue(
-    State(api): State<Api>,
-    Path(name): Path<String>,
-) -> Result<Json<QueueView>> {
+async fn describe_queue(State(api): State<Api>, Named(name): Named) -> Result<Json<QueueView>> {
     let info = api.broker.describe_subscription(&name).await?;
     let progress = Some(api.broker.progress(info.subscription.id).await?.into());
     Ok(Json(QueueView { progress, ..QueueView::new(info, api.broker.now()) }))
@@ -57,27 +57,27 @@ async fn describe_queue(
     request_body = PolicyOptions, responses((status = 200, body = QueueView)))]
 async fn alter_queue(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(options): Input<PolicyOptions>,
 ) -> Result<Json<QueueView>> {
     let _changing = api.changing.lock().await;
     let policy =
         options.over(api.broker.catalog(|catalog| Ok(catalog.subscription(&name)?.policy))?);
     api.broker.commit(Command::AlterSubscription { name: name.clone(), policy }).await?;
-    describe_queue(State(api.clone()), Path(name)).await
+    describe_queue(State(api.clone()), Named(name)).await
 }
 
 /// Delete a queue and its own topic; its dead letters stay
 #[utoipa::path(delete, path = "/v1/queues/{name}", params(("name" = String, Path)),
     responses((status = 204)))]
-async fn delete_queue(State(api): State<Api>, Path(name): Path<String>) -> Result<StatusCode> {
-    api.broker.commit(Command::DeleteQueue { name }).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete_queue(State(api): State<Api>, Named(name): Named) -> Result<StatusCode> {
+    let id = api.broker.catalog(|catalog| Ok(catalog.queue(&name)?.id))?;
+    api.change(Command::DeleteQueue { id }).await
 }
 
 /// Drop every message of a subscription that no consumer holds
 #[utoipa::path(post, path = "/v1/queues/{name}/purge", params(("name" = String, Path)),
     responses((status = 200, body = Count)))]
-async fn purge_queue(State(api): State<Api>, Path(name): Path<String>) -> Result<Json<Count>> {
+async fn purge_queue(State(api): State<Api>, Named(name): Named) -> Result<Json<Count>> {
     Ok(Json(Count { messages: api.broker.purge(&name).await? }))
 }

@@ -5,12 +5,13 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
+use verdict_node::rules::Name;
 use verdict_node::{Fetch, Fetched, Messages};
 
 use super::{answer_bytes, wait_of};
 use crate::Api;
 use crate::error::Result;
-use crate::extract::{Path, Query};
+use crate::extract::{Path, Query, Vhost};
 use crate::model::{FetchQuery, MessageView, Page};
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -32,11 +33,18 @@ pub async fn render(build: impl FnOnce() -> Result<Response> + Send + 'static) -
     responses((status = 200, body = Page)))]
 async fn fetch_messages(
     State(api): State<Api>,
+    Vhost(vhost): Vhost,
     Path((topic, partition)): Path<(String, u32)>,
     Query(query): Query<FetchQuery>,
 ) -> Result<Response> {
     let (max_bytes, wait) = (answer_bytes(query.max_bytes, 1 << 20), wait_of(query.wait)?);
-    let fetch = Fetch { topic, partition, offset: query.offset, max_bytes, wait };
+    let fetch = Fetch {
+        topic: Name::new(&vhost, &topic),
+        partition,
+        offset: query.offset,
+        max_bytes,
+        wait,
+    };
     let Fetched { messages, next_offset, stored } =
         api.unless_stopping(api.broker.fetch(fetch)).await?;
     render(move || {

@@ -9,7 +9,7 @@ use verdict_node::rules::Command;
 
 use crate::Api;
 use crate::error::Result;
-use crate::extract::{Input, Path};
+use crate::extract::{Input, Named};
 use crate::model::{Count, MessageAddress, Replay};
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -24,17 +24,15 @@ pub fn routes() -> OpenApiRouter<Api> {
 /// Stop delivering to a queue or handler
 #[utoipa::path(post, path = "/v1/subscriptions/{name}/pause", params(("name" = String, Path)),
     responses((status = 204)))]
-async fn pause(State(api): State<Api>, Path(name): Path<String>) -> Result<StatusCode> {
-    api.broker.commit(Command::Pause { name, paused: true }).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn pause(State(api): State<Api>, Named(name): Named) -> Result<StatusCode> {
+    api.change(Command::Pause { name, paused: true }).await
 }
 
 /// Deliver to a paused queue or handler again
 #[utoipa::path(post, path = "/v1/subscriptions/{name}/resume", params(("name" = String, Path)),
     responses((status = 204)))]
-async fn resume(State(api): State<Api>, Path(name): Path<String>) -> Result<StatusCode> {
-    api.broker.commit(Command::Pause { name, paused: false }).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn resume(State(api): State<Api>, Named(name): Named) -> Result<StatusCode> {
+    api.change(Command::Pause { name, paused: false }).await
 }
 
 /// Start a queue or handler over from a position
@@ -44,7 +42,7 @@ async fn resume(State(api): State<Api>, Path(name): Path<String>) -> Result<Stat
     request_body = Replay, responses((status = 200, body = Count)))]
 async fn replay(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(replay): Input<Replay>,
 ) -> Result<Json<Count>> {
     Ok(Json(Count { messages: api.broker.replay(&name, replay.from.0).await? }))
@@ -55,7 +53,7 @@ async fn replay(
     request_body = MessageAddress, responses((status = 204)))]
 async fn retry_now(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(at): Input<MessageAddress>,
 ) -> Result<StatusCode> {
     api.broker.retry_now(&name, at.topic.as_deref(), at.partition, at.offset).await?;
@@ -67,7 +65,7 @@ async fn retry_now(
     request_body = MessageAddress, responses((status = 204)))]
 async fn dead_letter_now(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(at): Input<MessageAddress>,
 ) -> Result<StatusCode> {
     api.broker.dead_letter_now(&name, at.topic.as_deref(), at.partition, at.offset).await?;

@@ -5,11 +5,12 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use verdict_node::rules::{Command, TopicSettings};
+use verdict_node::TopicInfo;
+use verdict_node::rules::{Command, Role, TopicSettings};
 
 use crate::Api;
 use crate::error::Result;
-use crate::extract::{Input, Path};
+use crate::extract::{Input, Named, Vhost};
 use crate::model::{TopicOptions, TopicView};
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -23,8 +24,14 @@ pub fn routes() -> OpenApiRouter<Api> {
 
 /// List topics
 #[utoipa::path(get, path = "/v1/topics", responses((status = 200, body = Vec<TopicView>)))]
-async fn list_topics(State(api): State<Api>) -> Result<Json<Vec<TopicView>>> {
-    Ok(Json(api.broker.topics().await?.into_iter().map(TopicView::from).collect()))
+async fn list_topics(State(api): State<Api>, Vhost(vhost): Vhost) -> Result<Json<Vec<TopicView>>> {
+    // Every subscription has a dead-letter topic, and most are never used.
+    let used = |info: &TopicInfo| {
+        info.topic.role != Role::DeadLetters || info.partitions[0].offsets.end > 0
+    };
+    Ok(Json(
+        api.broker.topics(&vhost).await?.into_iter().filter(used).map(TopicView::from).collect(),
+    ))
 }
 
 /// Create a topic
@@ -32,22 +39,19 @@ async fn list_topics(State(api): State<Api>) -> Result<Json<Vec<TopicView>>> {
     request_body = TopicOptions, responses((status = 201, body = TopicView)))]
 async fn create_topic(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(options): Input<TopicOptions>,
 ) -> Result<(StatusCode, Json<TopicView>)> {
     let partitions = options.partitions.unwrap_or(1);
     let settings = options.over(TopicSettings::default());
     api.broker.commit(Command::CreateTopic { name: name.clone(), partitions, settings }).await?;
-    Ok((StatusCode::CREATED, describe_topic(State(api), Path(name)).await?))
+    Ok((StatusCode::CREATED, describe_topic(State(api), Named(name)).await?))
 }
 
 /// Describe a topic
 #[utoipa::path(get, path = "/v1/topics/{name}", params(("name" = String, Path)),
     responses((status = 200, body = TopicView)))]
-async fn describe_topic(
-    State(api): State<Api>,
-    Path(name): Path<String>,
-) -> Result<Json<TopicView>> {
+async fn describe_topic(State(api): State<Api>, Named(name): Named) -> Result<Json<TopicView>> {
     Ok(Json(api.broker.describe_topic(&name).await?.into()))
 }
 
@@ -56,7 +60,7 @@ async fn describe_topic(
     request_body = TopicOptions, responses((status = 200, body = TopicView)))]
 async fn alter_topic(
     State(api): State<Api>,
-    Path(name): Path<String>,
+    Named(name): Named,
     Input(options): Input<TopicOptions>,
 ) -> Result<Json<TopicView>> {
     let _changing = api.changing.lock().await;
@@ -64,13 +68,12 @@ async fn alter_topic(
     let partitions = options.partitions.unwrap_or(topic.partitions);
     let settings = options.over(topic.settings);
     api.broker.commit(Command::AlterTopic { name: name.clone(), partitions, settings }).await?;
-    describe_topic(State(api.clone()), Path(name)).await
+    describe_topic(State(api.clone()), Named(name)).await
 }
 
 /// Delete a topic that nothing reads, with its messages
 #[utoipa::path(delete, path = "/v1/topics/{name}", params(("name" = String, Path)),
     responses((status = 204)))]
-async fn delete_topic(State(api): State<Api>, Path(name): Path<String>) -> Result<StatusCode> {
-    api.broker.commit(Command::DeleteTopic { name }).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete_topic(State(api): State<Api>, Named(name): Named) -> Result<StatusCode> {
+    api.change(Command::DeleteTopic { name }).await
 }

@@ -10,11 +10,13 @@ pub struct Builder {
     bytes: Vec<u8>,
     count: u32,
     timestamp_ms: i64,
+    /// Some message in it has a TTL of its own.
+    pub expiring: bool,
 }
 
 impl Builder {
     pub fn new(timestamp_ms: i64) -> Builder {
-        Builder { bytes: vec![0; HEADER_LEN], count: 0, timestamp_ms }
+        Builder { bytes: vec![0; HEADER_LEN], count: 0, timestamp_ms, expiring: false }
     }
 
     pub fn encoded_len(&self) -> usize {
@@ -64,7 +66,7 @@ impl Builder {
         self.bytes[..HEADER_LEN].copy_from_slice(&fields.concat());
         let crc = files::crc(&self.bytes[ATTRIBUTES_AT..]);
         self.bytes[CRC_AT..ATTRIBUTES_AT].copy_from_slice(&crc.to_be_bytes());
-        Batch { count: self.count, bytes: self.bytes.into() }
+        Batch { count: self.count, expiring: self.expiring, bytes: self.bytes.into() }
     }
 
     fn put_varint(&mut self, number: i64) {

@@ -100,6 +100,18 @@ impl<'a> Headers<'a> {
         })
     }
 
+    /// If the first has this name, removes it and returns its value.
+    #[inline]
+    pub fn take_leading(&mut self, name: &str) -> Option<&'a [u8]> {
+        let mut input = Some(self.input).filter(|_| self.left > 0)?;
+        let value = input
+            .bytes()?
+            .filter(|first| *first == name.as_bytes())
+            .and_then(|_| input.bytes()?)?;
+        *self = Headers { input, left: self.left - 1 };
+        Some(value)
+    }
+
     /// Only the first `count`.
     pub fn first(self, count: usize) -> Headers<'a> {
         Headers { left: self.left.min(count), ..self }

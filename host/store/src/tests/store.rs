@@ -60,7 +60,7 @@ impl Rig {
     }
 
     fn partition(&self, index: u32) -> PartitionId {
-        self.store.state.catalog.topic("t").unwrap().partition(index).unwrap()
+        self.store.state.catalog.topic(&"t".into()).unwrap().partition(index).unwrap()
     }
 
     fn append(&mut self, partition: u32, values: &[Vec<u8>]) {

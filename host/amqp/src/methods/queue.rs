@@ -1,0 +1,100 @@
+//! Declaring, purging and deleting queues.
+
+use verdict_node::QueueCounts;
+use verdict_node::rules::Command;
+use verdict_node::rules::routing::QueueSpec;
+
+use super::unless_missing;
+use crate::channel::Channel;
+use crate::error::{Code, Result};
+use crate::method::QueueDeclare;
+use crate::reply::Reply;
+use crate::reply_to::PSEUDO_QUEUE;
+use crate::session::{Session, unique_name};
+
+impl Channel {
+    /// An empty name stands for the queue that this channel declared last.
+    pub fn queue_name<'a>(&'a self, name: &'a str) -> Result<&'a str> {
+        let last = || {
+            self.last_queue
+                .as_deref()
+                .ok_or_else(|| Code::NotFound.because("no previously declared queue"))
+        };
+        if name.is_empty() { last() } else { Ok(name) }
+    }
+
+    pub async fn declare_queue(
+        &mut self,
+        session: &mut Session,
+        declare: QueueDeclare<'_>,
+    ) -> Result<()> {
+        let QueueDeclare { name, flags, arguments } = declare;
+        let [passive, durable, exclusive, auto_delete, no_wait] = flags;
+        if name == PSEUDO_QUEUE || session.addresses.is_open(&session.name(name)) {
+            self.answer(no_wait, Reply::QueueDeclareOk { name, messages: 0, consumers: 1 });
+            return Ok(());
+        }
+        let name = match name {
+            _ if passive => self.queue_name(name)?.to_owned(),
+            "" => unique_name("amq.gen-"),
+            reserved if reserved.starts_with("amq.") => {
+                return Err(Code::AccessRefused
+                    .because(format!("queue name '{name}' contains reserved prefix 'amq.*'")));
+            }
+            name => name.to_owned(),
+        };
+        if !passive {
+            let spec = QueueSpec {
+                durable,
+                exclusive: exclusive.then_some(session.id),
+                auto_delete,
+                arguments,
+            };
+            // Many programs declare before every publish, which should not cost a sync.
+            if !matches!(session.queue(&name, |queue| queue.check_equivalent(&spec)), Ok(Ok(()))) {
+                session
+                    .broker
+                    .commit(Command::DeclareQueue { name: session.name(&name), spec })
+                    .await?;
+            }
+        }
+        let (id, owned) =
+            session.queue(&name, |queue| (queue.id, queue.queue.spec.exclusive.is_some()))?;
+        session.exclusive_queues.extend(owned.then_some(id));
+        let QueueCounts { ready: messages, consumers } = session.broker.queue_counts(id).await?;
+        self.answer(no_wait, Reply::QueueDeclareOk { name: &name, messages, consumers });
+        self.last_queue = Some(name);
+        Ok(())
+    }
+
+    pub async fn purge_queue(&self, session: &Session, name: &str) -> Result<u64> {
+        let name = session.queue(self.queue_name(name)?, |queue| queue.name.clone())?;
+        Ok(session.broker.purge(&name).await?)
+    }
+
+    /// Returns how many messages were ready in it.
+    pub async fn delete_queue(
+        &self,
+        session: &mut Session,
+        name: &str,
+        if_unused: bool,
+        if_empty: bool,
+    ) -> Result<u64> {
+        let name = self.queue_name(name)?;
+        let deleted = async {
+            let id = session.queue(name, |queue| queue.id)?;
+            let QueueCounts { ready, consumers } = session.broker.queue_counts(id).await?;
+            let obstacle =
+                [(if_unused && consumers > 0, "in use"), (if_empty && ready > 0, "not empty")];
+            if let Some((_, why)) = obstacle.iter().find(|(applies, _)| *applies) {
+                let vhost = &session.terms.vhost;
+                return Err(Code::PreconditionFailed
+                    .because(format!("queue '{name}' in vhost '{vhost}' {why}")));
+            }
+            session.broker.commit(Command::DeleteQueue { id }).await?;
+            session.exclusive_queues.remove(&id);
+            Ok(ready)
+        };
+        unless_missing(deleted.await)
+    }
+}

@@ -1,0 +1,63 @@
+//! Sorts messages on their way in into batches, by partition.
+
+use std::collections::btree_map::{BTreeMap, Entry};
+
+use verdict_core::{Command, PartitionId};
+use verdict_store::batch::{Builder, Header};
+
+use crate::Commit;
+use crate::Result;
+use crate::shared::Shared;
+
+/// A reader checks a whole batch to get one message, so batches stay small. This is a little under
+/// a power of two, so that a batch of small messages never outgrows its buffer.
+const BATCH_BYTES: usize = 31 << 10;
+
+/// A message as it is stored.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: &'a [Header<'a>],
+    pub expiring: bool,
+}
+
+#[derive(Default)]
+pub struct Batches {
+    open: BTreeMap<PartitionId, Builder>,
+    closed: Vec<Command>,
+    pub bytes: u64,
+}
+
+impl Record<'_> {
+    pub fn write_to(&self, batch: &mut Builder) {
+        batch.push(self.key, self.value, self.headers);
+        batch.expiring |= self.expiring;
+    }
+}
+
+impl Batches {
+    pub fn push(&mut self, shared: &Shared, partition: PartitionId, record: Record<'_>) {
+        let mut batch = match self.open.entry(partition) {
+            Entry::Occupied(open) => open,
+            Entry::Vacant(place) => place.insert_entry(Builder::new(shared.clock.now().0 as i64)),
+        };
+        let before = batch.get().encoded_len();
+        record.write_to(batch.get_mut());
+        self.bytes += (batch.get().encoded_len() - before) as u64;
+        if batch.get().encoded_len() >= BATCH_BYTES {
+            self.closed.push(Command::Append { partition, batch: batch.remove().finish() });
+        }
+    }
+
+    /// Proposes them all as one entry. If they are not admitted, they are still here.
+    pub async fn propose(&mut self, shared: &Shared) -> Result<Commit> {
+        let open = std::mem::take(&mut self.open).into_iter();
+        self.closed.extend(
+            open.map(|(partition, batch)| Command::Append { partition, batch: batch.finish() }),
+        );
+        let commit = shared.admit(&mut self.closed).await?;
+        self.bytes = 0;
+        Ok(commit)
+    }
+}

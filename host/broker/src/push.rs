@@ -1,0 +1,195 @@
+//! Pushing a queue's messages to its consumers. One task for each queue deals them out in turn.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use verdict_core::{self as rules, Command, Lease, Roster, Seat, SubscriptionId, Timestamp};
+
+use crate::shared::Shared;
+use crate::signal::Subject;
+use crate::{Broker, Claim, Consumer, Message, Result};
+
+const MAX_BATCH: u64 = 2048;
+const MAX_BATCH_BYTES: u64 = 256 << 10;
+
+/// A front end's side of one consumer. None of these may block.
+pub trait Sink: Send + Sync {
+    fn credit(&self) -> Credit;
+    /// Takes as many of the first messages as it can, and returns how many. Those are then its to
+    /// [conclude](Broker::conclude). If it takes none, its credit must be zero until that changes.
+    fn deliver(&self, lease: &Arc<Lease>, messages: &[Message<'_>]) -> usize;
+    /// The queue was deleted.
+    fn cancel(&self);
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Credit {
+    pub messages: u64,
+    /// It holds messages that it has not concluded.
+    pub busy: bool,
+}
+
+struct Member {
+    consumer: Consumer,
+    sink: Arc<dyn Sink>,
+}
+
+type Seats = Mutex<Roster<Arc<Member>>>;
+
+/// The queues that have consumers to push to.
+#[derive(Default)]
+pub struct Rosters(Mutex<HashMap<SubscriptionId, Arc<Seats>>>);
+
+/// A consumer's place on its queue's roster.
+#[derive(Clone)]
+pub struct Place {
+    broker: Broker,
+    queue: SubscriptionId,
+    roster: Arc<Seats>,
+    seat: u64,
+}
+
+impl Broker {
+    /// Starts pushing to `seat`'s sink, until it [leaves](Place::leave).
+    pub fn push_to(
+        &self,
+        queue: SubscriptionId,
+        name: &str,
+        seat: Seat<Arc<dyn Sink>>,
+    ) -> Result<Place> {
+        let Seat { priority, exclusive, consumer: sink } = seat;
+        let mut rosters = self.shared.rosters.0.lock();
+        let taken = rosters.get(&queue).is_some_and(|roster| roster.lock().is_exclusive());
+        self.shared.dispatch(queue, |dispatcher, _| {
+            let name = &dispatcher.subscription.name;
+            let refusal =
+                || Err(rules::Error::Forbidden(format!("the queue {name:?} is in exclusive use")));
+            if taken || (exclusive && dispatcher.attached() > 0) { refusal() } else { Ok(()) }
+        })?;
+        let identity = rules::Consumer { pushed: true, ..rules::Consumer::named(name, queue) };
+        let member = Member { consumer: Consumer::attach(&self.shared, identity)?, sink };
+
+        let roster = match rosters.entry(queue) {
+            Entry::Occupied(roster) => roster.get().clone(),
+            Entry::Vacant(place) => {
+                let roster = place.insert(Arc::default()).clone();
+                tokio::spawn(self.clone().pump(queue, roster.clone()));
+                roster
+            }
+        };
+        let seat = roster.lock().join(Seat { priority, exclusive, consumer: Arc::new(member) });
+        Ok(Place { broker: self.clone(), queue, roster, seat })
+    }
+
+    async fn pump(self, queue: SubscriptionId, roster: Arc<Seats>) {
+        let listener = self.shared.signals.listen(Subject::Subscription(queue));
+        loop {
+            let changed = listener.next_change();
+            {
+                let mut rosters = self.shared.rosters.0.lock();
+                if roster.lock().is_empty() {
+                    rosters.remove(&queue);
+                    let _ = self.shared.dispatch(queue, |dispatcher, _| dispatcher.set_appetite(0));
+                    return;
+                }
+            }
+            let dealt = roster.clone();
+            match self.blocking(move |shared| deal(shared, queue, &dealt)).await {
+                Ok(until) => self.shared.wait(changed, until).await,
+                Err(_) => break,
+            }
+        }
+        self.shared.rosters.0.lock().remove(&queue);
+        let members = std::mem::take(&mut *roster.lock());
+        members.in_order(false).iter().for_each(|(_, seat)| seat.consumer.sink.cancel());
+    }
+}
+
+impl Place {
+    /// Call this when the sink's credit has grown.
+    pub fn poke(&self) {
+        self.broker.shared.signals.wake(Subject::Subscription(self.queue));
+    }
+
+    /// Lets the queue's other consumers go first, as before it returns a message.
+    pub fn give_way(&self) {
+        self.roster.lock().end_turn(self.seat);
+    }
+
+    /// Stops pushing to it. If it was the last consumer of an auto-delete queue, the queue goes.
+    pub async fn leave(self) {
+        let Some(member) = self.roster.lock().leave(self.seat) else { return };
+        member.consumer.detach();
+        self.poke();
+        let spent = self.broker.shared.dispatch(self.queue, |dispatcher, _| {
+            Ok(dispatcher.subscription.queue.spec.auto_delete && dispatcher.attached() == 0)
+        });
+        if matches!(spent, Ok(true)) {
+            // It fails only if the queue has gone already, or a handler has taken it up.
+            let _ = self.broker.commit(Command::DeleteQueue { id: self.queue }).await;
+        }
+    }
+}
+
+/// Gives each consumer with credit its share of what is ready, highest priority first.
+/// Returns when there may be more even if nothing happens.
+fn deal(shared: &Arc<Shared>, queue: SubscriptionId, roster: &Seats) -> Result<Option<Timestamp>> {
+    let (single_active, limited, mut ready) = shared.dispatch(queue, |d, _| {
+        let (limits, rules) = (d.subscription.limits(), &d.subscription.queue.rules);
+        let limited = limits.max_length.is_some() || rules.max_bytes.is_some();
+        Ok((
+            rules.single_active_consumer,
+            limited,
+            d.lengths()?.iter().map(|(n, _)| n).sum::<u64>(),
+        ))
+    })?;
+    let seats = roster
+        .lock()
+        .in_order(single_active)
+        .into_iter()
+        .map(|(n, s)| (s.priority, n, s.consumer.clone()))
+        .collect::<Vec<_>>();
+
+    let mut until = None;
+    'levels: for level in seats.chunk_by(|a, b| a.0 == b.0) {
+        let mut hungry: Vec<_> = level.iter().collect();
+        while !hungry.is_empty() {
+            let share = ready.div_ceil(hungry.len() as u64).clamp(1, MAX_BATCH);
+            for seat @ (_, number, member) in std::mem::take(&mut hungry) {
+                let Credit { messages, busy } = member.sink.credit();
+                if messages == 0 {
+                    continue;
+                }
+                match member.consumer.try_claim(messages.min(share), None, busy)? {
+                    Ok(claim) => {
+                        ready = ready.saturating_sub(claim.lease.count());
+                        roster.lock().end_turn(*number);
+                        // A partition that cannot be read rests, and shows why.
+                        hungry.extend(offer(claim, &*member.sink).ok().map(|()| seat));
+                    }
+                    // What is at the head may have to go out alone, to a consumer that is idle.
+                    Err(time) if busy && ready > 0 => until = Timestamp::soonest(until, time),
+                    Err(time) => {
+                        until = Timestamp::soonest(until, time);
+                        break 'levels;
+                    }
+                }
+            }
+        }
+    }
+    if limited {
+        let appetite =
+            seats.iter().map(|(_, _, member)| member.sink.credit().messages.min(MAX_BATCH)).sum();
+        shared.dispatch(queue, |dispatcher, _| dispatcher.set_appetite(appetite))?;
+    }
+    Ok(until)
+}
+
+/// Reads a claim, and leaves with the sink what it takes.
+fn offer(claim: Claim, sink: &dyn Sink) -> Result<()> {
+    let lease = Arc::new(claim.lease.clone());
+    claim.hand_over(MAX_BATCH_BYTES, |messages| sink.deliver(&lease, messages))?;
+    claim.keep();
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! Consumers that are pushed to, as in AMQP, and the terms that they get: no lease runs out, a
+//! returned message goes straight back in its place, and only a delivery limit makes it dead.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::lane::Pick;
+use super::{Dispatcher, Lease};
+use crate::{LeaseId, Offset, OnDead, Result, Retry};
+
+/// From this return of a message on, it waits before it goes back.
+const FIRST_SLOW_RETURN: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+impl Lease {
+    /// How often the message has come back, or failed, before this lease.
+    pub fn returns(&self, offset: Offset) -> u32 {
+        self.returned.get(&offset).copied().unwrap_or(0).saturating_add(self.attempts(offset).count)
+    }
+
+    /// Whether some consumer might have seen it before.
+    pub fn is_redelivery(&self, offset: Offset) -> bool {
+        offset < self.recovered_end || self.returns(offset) > 0
+    }
+
+    /// How long a message that its consumer now returns should stay with it first. This is what
+    /// tames a consumer that returns the same message for ever.
+    pub fn pause_before_return(&self, offset: Offset) -> Duration {
+        match self.returns(offset).saturating_add(1).checked_sub(FIRST_SLOW_RETURN) {
+            Some(slow_returns) => (FIRST_PAUSE * (1 << slow_returns.min(16))).min(LONGEST_PAUSE),
+            None => Duration::ZERO,
+        }
+    }
+}
+
+impl Dispatcher<'_> {
+    pub(super) fn push_terms(&self) -> Retry {
+        let returns = self.subscription.queue.rules.delivery_limit.unwrap_or(u32::MAX);
+        Retry {
+            backoff: Duration::ZERO,
+            max_backoff: Duration::ZERO,
+            retry_for: None,
+            max_attempts: Some(returns.saturating_add(1)),
+            on_dead: OnDead::Keep,
+        }
+    }
+
+    /// Under a delivery limit, a message whose consumer was lost goes out alone, so that if it is
+    /// what kills consumers it takes no others with it. Returns whether the pick is now such a one.
+    pub(super) fn isolate_suspects(&self, pick: &mut Pick) -> bool {
+        let Pick::Waited(waited) = pick else { return false };
+        let suspect =
+            waited.iter().find(|(_, attempts)| attempts.faults > 0).map(|(&offset, _)| offset);
+        let Some(suspect) =
+            suspect.filter(|_| self.subscription.queue.rules.delivery_limit.is_some())
+        else {
+            return false;
+        };
+        let alone = waited.keys().next() == Some(&suspect);
+        waited.retain(|&offset, _| offset < suspect + u64::from(alone));
+        alone
+    }
+
+    /// Puts delivered messages back in their place, and remembers that they were delivered.
+    pub fn put_back(&mut self, id: LeaseId, offsets: &[Range<Offset>]) {
+        for range in offsets {
+            let Some(grant) = self.ledger.grants.get(&id) else { return };
+            let lane = self.ledger.lanes.entry(grant.lease.partition).or_default();
+            let before = lane.returned.overlapping(range).map(|(known, count)| {
+                (known.start.max(range.start)..known.end.min(range.end), count.saturating_add(1))
+            });
+            let again: Vec<_> = before.collect();
+            lane.returned.insert(range.clone(), 1);
+            lane.returned.extend(again);
+            self.release(id, range.clone());
+        }
+    }
+
+    /// Records how many messages its consumers could take now. They do not count against a length
+    /// limit, since they are as good as delivered.
+    pub fn set_appetite(&mut self, messages: u64) -> Result<()> {
+        self.ledger.appetite = messages;
+        self.enforce_limits()
+    }
+
+    pub fn appetite(&self) -> u64 {
+        self.ledger.appetite
+    }
+}
