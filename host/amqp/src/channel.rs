@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use verdict_node::Conclusion;
-
 use crate::error::{Code, Result};
 use crate::flow::SharedFlow;
 use crate::frame::{self, Frame};
@@ -12,7 +10,7 @@ use crate::methods::{Content, Transaction};
 use crate::reply::{self, Reply};
 use crate::reply_to::Address;
 use crate::session::Session;
-use crate::unacked::{self, Run};
+use crate::unacked::Run;
 
 pub struct Channel {
     pub shared: Arc<SharedFlow>,
@@ -150,26 +148,5 @@ impl Channel {
             | Method::Settle { .. } => {}
         }
         Ok(After::Open)
-    }
-
-    /// Ends its consumers and returns what they held. Nothing is delivered on it after this.
-    pub async fn shut(mut self, session: &mut Session) {
-        self.report_acks(session).await;
-        self.reply_address = None;
-        let (consumers, mut held) = {
-            let mut flow = self.shared.flow.lock();
-            (std::mem::take(&mut flow.consumers), flow.unacked.take_all())
-        };
-        if let Mode::Transactional(transaction) = &mut self.mode {
-            held.extend(transaction.take_deliveries());
-        }
-        // Returned before its consumers leave, so that a successor meets them in their order.
-        let commits = unacked::conclude(&session.broker, held, Conclusion::Lost).await;
-        for commit in commits {
-            let _ = commit.replies().await;
-        }
-        for consumer in consumers.into_values() {
-            consumer.place.leave().await;
-        }
     }
 }

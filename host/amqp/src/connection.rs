@@ -15,6 +15,7 @@ use verdict_node::{Broker, Conclusion};
 use crate::channel::{After, Channel};
 use crate::error::{Code, Exception, Result};
 use crate::frame::{self, Frame, Reader};
+use crate::leftovers::Leftovers;
 use crate::method::{self, Method};
 use crate::reply::{self, Reply};
 use crate::reply_to::Addresses;
@@ -25,6 +26,8 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// How long a client gets to answer `connection.close`.
 const CLOSE_TIME: Duration = Duration::from_secs(2);
 const DEADLINE_CHECK: Duration = Duration::from_millis(250);
+/// A burst is committed in parts, so that the disk syncs one while the next is being read.
+const FRAMES_PER_FLUSH: usize = 384;
 const NEVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 struct Connection {
@@ -78,7 +81,8 @@ pub async fn run(
     });
     let mut connection = Connection { session, channels: HashMap::new(), acking: Vec::new() };
     let Err(end) = connection.serve(&mut reader, &mut stopping).await;
-    connection.shut().await;
+    let broker_is_stopping = *stopping.borrow();
+    connection.shut(broker_is_stopping).await;
     match end {
         End::Asked => {
             outlet.send(0, Reply::CloseOk);
@@ -128,8 +132,8 @@ impl Connection {
         let (mut check, mut heard) = (pin!(sleep(patience)), Instant::now());
         let (mut unread, mut checking) = (true, false);
         loop {
-            if std::mem::take(&mut unread) {
-                self.receive_all(reader).await?;
+            if unread && !self.session.is_backed_up() {
+                unread = self.receive_some(reader).await?;
                 heard = Instant::now();
             }
             if std::mem::take(&mut checking) && self.session.has_deadlines {
@@ -138,8 +142,7 @@ impl Connection {
             if self.session.has_deadlines && check.deadline() > Instant::now() + DEADLINE_CHECK {
                 check.as_mut().reset(Instant::now() + DEADLINE_CHECK);
             }
-            // A client that asks for answers and reads none must not make them pile up.
-            let backed_up = outlet.waiting_bytes() > self.session.max_unread_bytes();
+            let backed_up = self.session.is_backed_up();
             tokio::select! {
                 biased;
                 _ = &mut stopped => Err(Code::ConnectionForced.because("the broker is stopping").into()),
@@ -150,8 +153,9 @@ impl Connection {
                     if heard.elapsed() >= patience { Err(End::Lost) } else { Ok(()) }
                 }
                 () = &mut closed => Err(End::Lost),
+                () = tokio::task::yield_now(), if unread && !backed_up => Ok(()),
                 () = outlet.emptied(), if backed_up => Ok(()),
-                open = reader.fill(), if !backed_up => {
+                open = reader.fill(), if !backed_up && !unread => {
                     unread = true;
                     if open { Ok(()) } else { Err(End::Lost) }
                 }
@@ -159,13 +163,21 @@ impl Connection {
         }
     }
 
-    /// Acts on every frame that has arrived, then commits what they published and acked.
-    async fn receive_all(&mut self, reader: &mut Reader) -> Result<(), End> {
-        while let Some(frame) = reader.buffered()? {
+    /// Acts on frames that have arrived, then commits what they published and acked. Returns whether
+    /// there may be more.
+    async fn receive_some(&mut self, reader: &mut Reader) -> Result<bool, End> {
+        let mut frames = 0;
+        while frames < FRAMES_PER_FLUSH
+            && let Some(frame) = reader.buffered()?
+        {
+            // The answer to a `basic.get` may be large, so the next waits for room.
+            let is_get = frame.kind == frame::METHOD && method::id_of(&frame.payload) == (60, 70);
             self.receive(frame).await?;
+            frames = if is_get { FRAMES_PER_FLUSH } else { frames + 1 };
         }
         self.report_acks().await;
-        Ok(self.session.flush().await?)
+        self.session.flush().await?;
+        Ok(frames == FRAMES_PER_FLUSH)
     }
 
     async fn report_acks(&mut self) {
@@ -245,7 +257,9 @@ impl Connection {
         self.session.flush().await?;
         self.session.await_commits().await?;
         if let Some(channel) = self.channels.remove(&number).flatten() {
-            channel.shut(&mut self.session).await;
+            let mut leftovers = Leftovers::default();
+            leftovers.gather(channel, &mut self.session).await;
+            leftovers.give_back(&self.session.broker).await;
         }
         self.session.await_commits().await?;
         self.session.outlet.send(number, exception.as_ref().map_or(Reply::CloseOk, Reply::Close));
@@ -269,16 +283,19 @@ impl Connection {
     }
 
     /// Commits what was published whole, returns what was held, and deletes its exclusive queues.
-    async fn shut(mut self) {
-        let session = &mut self.session;
+    async fn shut(mut self, broker_is_stopping: bool) {
+        let (session, mut leftovers) = (&mut self.session, Leftovers::default());
         for channel in self.channels.into_values().flatten() {
-            channel.shut(session).await;
+            leftovers.gather(channel, session).await;
         }
+        if broker_is_stopping {
+            leftovers.forget_messages();
+        }
+        leftovers.give_back(&session.broker).await;
         let _ = session.flush().await;
         let _ = session.await_commits().await;
-        for &id in &session.exclusive_queues {
-            // It fails only if the queue has gone already.
-            let _ = session.broker.commit(Command::DeleteQueue { id }).await;
-        }
+        let deletions = session.exclusive_queues.iter().map(|&id| Command::DeleteQueue { id });
+        // One is refused only if its queue has gone already.
+        let _ = session.broker.commit_all(deletions.collect()).await;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use verdict_node::Place;
@@ -21,6 +21,8 @@ pub struct SharedFlow {
 pub struct Flow {
     pub last_tag: u64,
     pub unacked: Unacked,
+    /// Deliveries that were returned, and wait before they go back.
+    pub pausing: HashMap<u64, Vec<Run>>,
     /// By a key that, unlike a tag, is never used again.
     pub consumers: HashMap<u64, Subscriber>,
     pub per_consumer: Load,
@@ -37,8 +39,10 @@ pub struct Subscriber {
     pub load: Load,
     /// The next message does not fit its prefetch.
     pub stuffed: bool,
-    /// It holds a message that must be alone.
-    pub isolated: bool,
+    /// When it last concluded a message, or was given one while it had none.
+    pub active: Instant,
+    /// It holds a message that must be alone for this long.
+    pub alone_for: Duration,
 }
 
 /// An amount of messages. As a prefetch limit, zero is none.
@@ -73,16 +77,18 @@ impl Load {
 impl Flow {
     /// Gives back the prefetch that these deliveries took up.
     pub fn free(&mut self, runs: &[Run]) {
-        let shared = self.per_channel.messages > 0 || self.per_channel.bytes > 0;
-        for (key, run) in runs.iter().filter_map(|run| Some((run.consumer?, run))) {
-            self.load.remove(run);
-            if let Some(subscriber) = self.consumers.get_mut(&key) {
-                subscriber.load.remove(run);
-                subscriber.isolated &= subscriber.load.messages > 0;
-            }
+        let now = Instant::now();
+        for runs in runs.chunk_by(|a, b| a.consumer == b.consumer) {
+            let Some(key) = runs[0].consumer else { continue };
+            runs.iter().for_each(|run| self.load.remove(run));
+            let Some(subscriber) = self.consumers.get_mut(&key) else { continue };
+            runs.iter().for_each(|run| subscriber.load.remove(run));
+            (subscriber.active, subscriber.alone_for) = (now, Duration::ZERO);
+            subscriber.make_room();
         }
-        let affected = |key: &u64| shared || runs.iter().any(|run| run.consumer == Some(*key));
-        self.consumers.iter_mut().filter(|(key, _)| affected(key)).for_each(|(_, s)| s.make_room());
+        if self.per_channel.messages > 0 || self.per_channel.bytes > 0 {
+            self.consumers.values_mut().for_each(Subscriber::make_room);
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod error;
 mod flow;
 mod frame;
 mod handshake;
+mod leftovers;
 mod method;
 mod methods;
 mod outlet;

@@ -85,8 +85,26 @@ impl Session {
         })?)
     }
 
+    /// Notes an exclusive queue. Now and then, it forgets those that have gone.
+    pub fn own(&mut self, queue: SubscriptionId) {
+        let owned = &mut self.exclusive_queues;
+        if owned.len() == owned.capacity() {
+            let _ = self.broker.catalog(|catalog| {
+                owned.retain(|&id| catalog.subscriptions.get(id).is_some());
+                Ok(())
+            });
+            owned.reserve(owned.len());
+        }
+        owned.insert(queue);
+    }
+
     pub fn max_unread_bytes(&self) -> usize {
         self.broker.config().max_message_bytes as usize + MAX_UNREAD_BYTES
+    }
+
+    /// A client that asks for answers and reads none must not make them pile up.
+    pub fn is_backed_up(&self) -> bool {
+        self.outlet.waiting_bytes() > self.max_unread_bytes()
     }
 
     /// Answers a publish once it is committed. Answers go out in order, so one that covers several

@@ -68,7 +68,9 @@ impl Sink for ConsumerSink {
         let Some(consumer) = flow.consumers.get(&self.key) else { return Credit::default() };
         let prefetch =
             consumer.load.room_under(flow.per_consumer).min(flow.load.room_under(flow.per_channel));
-        let held_up = consumer.stuffed || consumer.isolated;
+        let busy_for = (consumer.load.messages > 0).then(|| consumer.active.elapsed());
+        let more_in = busy_for.and_then(|time| consumer.alone_for.checked_sub(time));
+        let held_up = consumer.stuffed || more_in.is_some();
         let messages = if consumer.no_ack {
             u64::MAX
         } else if held_up {
@@ -77,15 +79,18 @@ impl Sink for ConsumerSink {
             prefetch
         };
         let writable = messages > 0 && self.shared.outlet.has_room_for(self.key, &consumer.place);
-        Credit { messages: if writable { messages } else { 0 }, busy: consumer.load.messages > 0 }
+        Credit { messages: if writable { messages } else { 0 }, busy_for, more_in }
     }
 
     fn deliver(&self, lease: &Arc<Lease>, messages: &[Message<'_>]) -> usize {
-        let Flow { last_tag, unacked, consumers, per_consumer, per_channel, load } =
+        let Flow { last_tag, unacked, consumers, per_consumer, per_channel, load, .. } =
             &mut *self.shared.flow.lock();
         let Some(consumer) = consumers.get_mut(&self.key) else { return 0 };
         let by_size = per_consumer.bytes > 0 || per_channel.bytes > 0;
         let deadline = consumer.timeout.map(|timeout| Instant::now() + timeout);
+        if consumer.load.messages == 0 {
+            consumer.active = Instant::now();
+        }
         let (tag_before, mut runs) = (*last_tag, Vec::new());
         self.shared.outlet.write(|parcel| {
             for message in messages {
@@ -101,7 +106,7 @@ impl Sink for ConsumerSink {
                     }
                     consumer.load.add(bytes);
                     load.add(bytes);
-                    consumer.isolated = lease.alone;
+                    consumer.alone_for = lease.alone_for;
                 }
                 *last_tag += 1;
                 let (tag, offsets) = (*last_tag, message.place..message.place + 1);

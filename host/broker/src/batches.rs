@@ -2,12 +2,12 @@
 
 use std::collections::btree_map::{BTreeMap, Entry};
 
+use verdict_core::routing::MAX_FAN_OUT_BYTES;
 use verdict_core::{Command, PartitionId};
 use verdict_store::batch::{Builder, Header};
 
-use crate::Commit;
-use crate::Result;
 use crate::shared::Shared;
+use crate::{Commit, Error, Result, message};
 
 /// A reader checks a whole batch to get one message, so batches stay small. This is a little under
 /// a power of two, so that a batch of small messages never outgrows its buffer.
@@ -48,6 +48,26 @@ impl Batches {
         if batch.get().encoded_len() >= BATCH_BYTES {
             self.closed.push(Command::Append { partition, batch: batch.remove().finish() });
         }
+    }
+
+    /// Adds a copy for each partition, or none.
+    pub fn fan_out(
+        &mut self,
+        shared: &Shared,
+        partitions: impl ExactSizeIterator<Item = PartitionId>,
+        record: Record<'_>,
+    ) -> Result<()> {
+        let size = message::size(record.key, record.value, record.headers.iter().copied());
+        let copies = partitions.len() as u64;
+        if self.bytes + copies * size > MAX_FAN_OUT_BYTES {
+            return Err(Error::invalid(format!(
+                "{copies} copies of a message of {size} bytes would take one publish or \
+                 transaction past its limit of {} MiB",
+                MAX_FAN_OUT_BYTES >> 20
+            )));
+        }
+        partitions.for_each(|partition| self.push(shared, partition, record));
+        Ok(())
     }
 
     /// Proposes them all as one entry. If they are not admitted, they are still here.

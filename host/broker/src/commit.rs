@@ -39,7 +39,7 @@ enum Stage {
 impl Inbox {
     pub fn propose(&self, commands: Vec<Command>, room: Option<OwnedSemaphorePermit>) -> Commit {
         if commands.is_empty() {
-            return Commit(Stage::Over(Ok(Vec::new())));
+            return Commit::empty();
         }
         let (reply, replies) = oneshot::channel();
         match self.0.send(Work::Commit(Proposal { commands, reply, room })) {
@@ -58,6 +58,10 @@ impl Inbox {
 }
 
 impl Commit {
+    pub(crate) fn empty() -> Commit {
+        Commit(Stage::Over(Ok(Vec::new())))
+    }
+
     /// Whether there was nothing to commit.
     pub fn is_empty(&self) -> bool {
         matches!(&self.0, Stage::Over(Ok(replies)) if replies.is_empty())

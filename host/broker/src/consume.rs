@@ -53,9 +53,14 @@ impl Consumer {
         &self,
         max: u64,
         time: Option<Duration>,
-        busy: bool,
+        busy_for: Option<Duration>,
     ) -> Result<Result<Claim, Option<Timestamp>>> {
-        Claim::try_take(&self.shared, &rules::Consumer { busy, ..self.identity.clone() }, max, time)
+        Claim::try_take(
+            &self.shared,
+            &rules::Consumer { busy_for, ..self.identity.clone() },
+            max,
+            time,
+        )
     }
 
     pub fn is_suspended(&self) -> bool {
@@ -70,7 +75,7 @@ impl Consumer {
     pub async fn claim(&self, max: u64) -> Result<Claim> {
         loop {
             let changed = self.listener.next_change();
-            match self.try_claim(max, None, false)? {
+            match self.try_claim(max, None, None)? {
                 Ok(claim) => return Ok(claim),
                 Err(until) => self.shared.wait(changed, until).await,
             }

@@ -72,14 +72,14 @@ impl<'a> Message<'a> {
         let body = self.value.unwrap_or_default();
         let stored =
             self.envelope().and_then(|e| Some((e, Properties::decode(e.properties).ok()?)));
-        if let Some((Envelope { exchange, routing_key, .. }, properties)) = stored {
-            return Routed { exchange, routing_key, properties, body };
+        if let Some((Envelope { exchange, routing_key, died, .. }, properties)) = stored {
+            return Routed { exchange, routing_key, properties, body, died };
         }
         let key = self.key.map(|key| ("x-key", Some(key)));
         let properties = Properties::from_text_headers(
             self.headers.iter().map(|h| (h.name, h.value)).chain(key),
         );
-        Routed { exchange: "", routing_key: self.topic, properties, body }
+        Routed { exchange: "", routing_key: self.topic, properties, body, died: false }
     }
 
     pub fn dead_letter(&self, death: Death<'_>) -> Batch {

@@ -130,7 +130,7 @@ fn gather(shared: &Shared, consumer: &Consumer, pull: &Pull) -> Result<Gathered>
     let mut gathered = Gathered::default();
     let (mut wanted, mut budget) = (pull.max, Budget::new(pull.max_bytes));
     while wanted > 0 && !budget.exhausted {
-        let claim = match consumer.try_claim(wanted, Some(pull.lease_for), false)? {
+        let claim = match consumer.try_claim(wanted, Some(pull.lease_for), None)? {
             Ok(claim) => claim,
             Err(until) => return Ok(Gathered { until, ..gathered }),
         };

@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use verdict_core::{self as rules, Command, Lease, Roster, Seat, SubscriptionId, Timestamp};
@@ -12,6 +13,8 @@ use crate::{Broker, Claim, Consumer, Message, Result};
 
 const MAX_BATCH: u64 = 2048;
 const MAX_BATCH_BYTES: u64 = 256 << 10;
+/// After so many rounds of the consumers, a pump looks again at who they are.
+const MAX_ROUNDS: u32 = 8;
 
 /// A front end's side of one consumer. None of these may block.
 pub trait Sink: Send + Sync {
@@ -26,8 +29,10 @@ pub trait Sink: Send + Sync {
 #[derive(Clone, Copy, Default)]
 pub struct Credit {
     pub messages: u64,
-    /// It holds messages that it has not concluded.
-    pub busy: bool,
+    /// If it holds messages, for how long it has concluded none.
+    pub busy_for: Option<Duration>,
+    /// When its credit will grow by itself.
+    pub more_in: Option<Duration>,
 }
 
 struct Member {
@@ -135,14 +140,8 @@ impl Place {
 /// Gives each consumer with credit its share of what is ready, highest priority first.
 /// Returns when there may be more even if nothing happens.
 fn deal(shared: &Arc<Shared>, queue: SubscriptionId, roster: &Seats) -> Result<Option<Timestamp>> {
-    let (single_active, limited, mut ready) = shared.dispatch(queue, |d, _| {
-        let (limits, rules) = (d.subscription.limits(), &d.subscription.queue.rules);
-        let limited = limits.max_length.is_some() || rules.max_bytes.is_some();
-        Ok((
-            rules.single_active_consumer,
-            limited,
-            d.lengths()?.iter().map(|(n, _)| n).sum::<u64>(),
-        ))
+    let (single_active, mut ready) = shared.dispatch(queue, |d, _| {
+        Ok((d.subscription.queue.rules.single_active_consumer, d.length()?))
     })?;
     let seats = roster
         .lock()
@@ -151,17 +150,27 @@ fn deal(shared: &Arc<Shared>, queue: SubscriptionId, roster: &Seats) -> Result<O
         .map(|(n, s)| (s.priority, n, s.consumer.clone()))
         .collect::<Vec<_>>();
 
-    let mut until = None;
+    let (mut until, mut unfinished) = (None, false);
     'levels: for level in seats.chunk_by(|a, b| a.0 == b.0) {
         let mut hungry: Vec<_> = level.iter().collect();
-        while !hungry.is_empty() {
+        for round in 0.. {
+            if hungry.is_empty() {
+                break;
+            }
+            if round == MAX_ROUNDS {
+                shared.signals.wake(Subject::Subscription(queue));
+                unfinished = true;
+                break 'levels;
+            }
             let share = ready.div_ceil(hungry.len() as u64).clamp(1, MAX_BATCH);
             for seat @ (_, number, member) in std::mem::take(&mut hungry) {
-                let Credit { messages, busy } = member.sink.credit();
+                let Credit { messages, busy_for, more_in } = member.sink.credit();
                 if messages == 0 {
+                    until =
+                        Timestamp::soonest(until, more_in.map(|wait| shared.clock.now() + wait));
                     continue;
                 }
-                match member.consumer.try_claim(messages.min(share), None, busy)? {
+                match member.consumer.try_claim(messages.min(share), None, busy_for)? {
                     Ok(claim) => {
                         ready = ready.saturating_sub(claim.lease.count());
                         roster.lock().end_turn(*number);
@@ -169,7 +178,9 @@ fn deal(shared: &Arc<Shared>, queue: SubscriptionId, roster: &Seats) -> Result<O
                         hungry.extend(offer(claim, &*member.sink).ok().map(|()| seat));
                     }
                     // What is at the head may have to go out alone, to a consumer that is idle.
-                    Err(time) if busy && ready > 0 => until = Timestamp::soonest(until, time),
+                    Err(time) if busy_for.is_some() && ready > 0 => {
+                        until = Timestamp::soonest(until, time)
+                    }
                     Err(time) => {
                         until = Timestamp::soonest(until, time);
                         break 'levels;
@@ -178,11 +189,12 @@ fn deal(shared: &Arc<Shared>, queue: SubscriptionId, roster: &Seats) -> Result<O
             }
         }
     }
-    if limited {
-        let appetite =
-            seats.iter().map(|(_, _, member)| member.sink.credit().messages.min(MAX_BATCH)).sum();
-        shared.dispatch(queue, |dispatcher, _| dispatcher.set_appetite(appetite))?;
-    }
+    let credit = seats.iter().map(|(.., seat)| seat.sink.credit().messages.min(MAX_BATCH)).sum();
+    shared.dispatch(queue, |dispatcher, _| {
+        // With a backlog, its consumers are behind, or it cannot serve them now.
+        let backlog = if unfinished { dispatcher.length()? > credit } else { ready > 0 };
+        dispatcher.set_appetite(if backlog { 0 } else { credit })
+    })?;
     Ok(until)
 }
 

@@ -23,6 +23,8 @@ pub enum Conclusion {
 pub struct QueueCounts {
     pub ready: u64,
     pub consumers: usize,
+    /// How many messages it has ever had.
+    pub appended: u64,
 }
 
 impl Broker {
@@ -34,7 +36,8 @@ impl Broker {
         })?;
         self.review(id).await?;
         self.shared.dispatch(id, |d, now| {
-            Ok(QueueCounts { ready: d.counts(now)?.ready, consumers: d.attached() })
+            let appended = d.state().appended_to(d.subscription);
+            Ok(QueueCounts { ready: d.counts(now)?.ready, consumers: d.attached(), appended })
         })
     }
 

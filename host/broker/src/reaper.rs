@@ -41,16 +41,23 @@ type Scales = HashMap<SubscriptionId, BTreeMap<PartitionId, (Range<Offset>, u64)
 /// What a queue that refuses overflow can still take.
 #[derive(Clone, Copy)]
 pub struct Room {
+    /// So many go straight to consumers, and take up no room.
+    awaited: u64,
     messages: u64,
     bytes: u64,
 }
 
 impl Room {
-    const ENDLESS: Room = Room { messages: u64::MAX, bytes: u64::MAX };
+    const ENDLESS: Room = Room { awaited: 0, messages: u64::MAX, bytes: u64::MAX };
 
     pub fn take(&mut self, messages: u64, bytes: u64) -> bool {
-        let left = self.messages.checked_sub(messages).zip(self.bytes.checked_sub(bytes));
-        left.map(|(messages, bytes)| *self = Room { messages, bytes }).is_some()
+        if let Some(awaited) = self.awaited.checked_sub(messages) {
+            self.awaited = awaited;
+            return true;
+        }
+        let left =
+            self.messages.checked_sub(messages - self.awaited).zip(self.bytes.checked_sub(bytes));
+        left.map(|(messages, bytes)| *self = Room { awaited: 0, messages, bytes }).is_some()
     }
 }
 
@@ -106,22 +113,23 @@ impl Broker {
 
     pub(crate) async fn room_in(&self, id: SubscriptionId) -> Result<Room> {
         let measure = move |shared: &Arc<Shared>| {
-            let (limits, max_bytes, appetite, lengths) = shared.dispatch(id, |d, _| {
+            let (limits, max_bytes, appetite, length) = shared.dispatch(id, |d, _| {
                 Ok((
                     d.subscription.limits(),
                     d.subscription.queue.rules.max_bytes,
                     d.appetite(),
-                    d.lengths()?,
+                    d.length()?,
                 ))
             })?;
-            let mut room = Room::ENDLESS;
+            let staying = length.saturating_sub(appetite);
+            let mut room = Room { awaited: appetite.saturating_sub(length), ..Room::ENDLESS };
             if let Some(max) = limits.max_length {
-                room.messages =
-                    max.saturating_add(appetite).saturating_sub(lengths.iter().map(|l| l.0).sum());
+                room.messages = max.saturating_sub(staying);
             }
-            if let Some(max) = max_bytes.filter(|_| appetite == 0) {
-                room.bytes =
-                    max.saturating_sub(shared.weigh(id, &mut shared.reaper.scales.lock())?);
+            if let Some(max) = max_bytes {
+                let scales = &mut shared.reaper.scales.lock();
+                let used = if staying > 0 { shared.weigh(id, scales)? } else { 0 };
+                room.bytes = max.saturating_sub(used);
             }
             Ok(room)
         };
@@ -140,9 +148,11 @@ impl Shared {
     fn review(&self, id: SubscriptionId) -> Result<()> {
         let mut scales = self.reaper.scales.lock();
         let look = self.dispatch(id, |d, now| {
-            let excess_goes = !d.subscription.refuses_overflow() && d.appetite() == 0;
+            // While consumers have room, what is there is theirs. Their pump asks for another look.
+            let lengths = if d.appetite() == 0 { d.lengths()? } else { Vec::new() };
+            let excess_goes = !d.subscription.refuses_overflow() && !lengths.is_empty();
             let max_bytes = d.subscription.queue.rules.max_bytes.filter(|_| excess_goes);
-            Ok((d.subscription.limits().ttl, max_bytes, d.expiry(now), d.lengths()?))
+            Ok((d.subscription.limits().ttl, max_bytes, d.expiry(now), lengths))
         });
         let (ttl, max_bytes, mut next, lengths) = look.inspect_err(|_| _ = scales.remove(&id))?;
         let now = self.clock.now();

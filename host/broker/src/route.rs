@@ -23,6 +23,8 @@ pub struct Routed<'a> {
     pub routing_key: &'a str,
     pub properties: Properties<'a>,
     pub body: &'a [u8],
+    /// It has been dead-lettered since it was published.
+    pub died: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,10 +78,10 @@ impl Routed<'_> {
 
     /// Lends it out as it is stored: the envelope for AMQP, then text headers for everyone else.
     fn with_record<T>(&self, store: impl FnOnce(Record<'_>) -> T) -> T {
-        let Routed { exchange, routing_key, properties, body } = self;
+        let &Routed { exchange, routing_key, ref properties, body, died } = self;
         let expiration = properties.expiration().unwrap_or(None);
         let mut envelope = Vec::with_capacity(128);
-        Envelope { exchange, routing_key, expiration, properties: &[] }.encode(&mut envelope);
+        Envelope { exchange, routing_key, expiration, died, properties: &[] }.encode(&mut envelope);
         properties.encode(&mut envelope);
 
         let texts = properties.text_headers().collect_vec();
@@ -107,7 +109,10 @@ impl Routed<'_> {
         let keys =
             [self.routing_key].into_iter().chain(self.properties.extra_keys("CC")).collect_vec();
         let (exchange, time) = (self.exchange, shared.clock.now());
-        let mut letter = Routed { exchange: &route.exchange, ..self.clone() };
+        let mut letter = Routed { exchange: &route.exchange, died: true, ..self.clone() };
+        if !self.died {
+            letter.properties.forget_deaths();
+        }
         letter.properties.record_death(&DeathRecord {
             cause,
             queue: &queue.local,
@@ -182,9 +187,8 @@ impl Router {
             }
         }
         let Router { broker, batches, targets, .. } = self;
-        message.with_record(|record| {
-            targets.iter().for_each(|to| batches.push(&broker.shared, to.partition, record))
-        });
+        let partitions = targets.iter().map(|target| target.partition);
+        message.with_record(|record| batches.fan_out(&broker.shared, partitions, record))?;
         Ok(routing)
     }
 
@@ -211,10 +215,17 @@ impl Router {
         if let Ok(Some((name, route))) = route {
             let (letter, partitions) =
                 message.dead_letter(shared, (&name, &route), Cause::MaxLength);
-            letter.with_record(|record| {
-                partitions.iter().for_each(|&to| self.batches.push(shared, to, record))
-            });
+            // If its copies are too large, the publisher still has it: it is not confirmed.
+            let _ = letter
+                .with_record(|record| self.batches.fan_out(shared, partitions.into_iter(), record));
         }
+    }
+
+    /// Forgets what is buffered.
+    pub fn discard(&mut self) {
+        self.batches = Batches::default();
+        self.rooms.clear();
+        self.gate = None;
     }
 
     /// Whether other publishers are waiting for it to flush.

@@ -121,7 +121,9 @@ impl Shared {
         to_review
             .into_iter()
             .for_each(|id| self.reaper.review_by(id, self.clock.now() + reaper::INTERVAL));
-        self.inbox.propose(proposals, None)
+        // Each is an entry, so that none grows too large. The last is applied after the others.
+        let commits = proposals.into_iter().map(|command| self.inbox.propose(vec![command], None));
+        commits.reduce(|_, later| later).unwrap_or_else(Commit::empty)
     }
 
     /// Waits for `changed`, or until a time that a dispatcher named.

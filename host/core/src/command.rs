@@ -53,6 +53,11 @@ pub enum Command {
     DeleteQueue {
         id: SubscriptionId,
     },
+    /// Refused if the queue has had more messages than it had when it was seen to be empty.
+    DeleteEmptyQueue {
+        id: SubscriptionId,
+        appended: u64,
+    },
     /// `start` applies to the topics that the handler was not reading yet.
     Deploy {
         name: Name,

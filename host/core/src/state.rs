@@ -33,6 +33,11 @@ pub struct Partition {
 }
 
 impl State {
+    /// How many messages a subscription's topics have ever had.
+    pub fn appended_to(&self, subscription: &crate::Subscription) -> u64 {
+        self.catalog.partitions_of(subscription).iter().map(|id| self.partitions[id].end).sum()
+    }
+
     pub fn plugin_code(&self, tables: &dyn Tables, hash: &str) -> Result<Option<Bytes>> {
         self.catalog.plugins.get(hash).map_or(Ok(None), |code| code.get(tables, (0, 0)))
     }

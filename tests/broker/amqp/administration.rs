@@ -120,7 +120,7 @@ fn definitions() -> Value {
         "exchanges": [exchange("events", "topic"), exchange("dlx", "fanout"), exchange("later", "x-delayed-message")],
         "policies": [{
             "vhost": "shop", "name": "dlx", "pattern": "^orders$", "apply-to": "queues", "priority": 0,
-            "definition": { "dead-letter-exchange": "dlx", "ha-mode": "all" },
+            "definition": { "dead-letter-exchange": "dlx", "federation-upstream-set": "all" },
         }],
     })
 }
@@ -135,7 +135,7 @@ fn an_import_loads_topology_and_policies_lists_what_it_skips_and_can_be_repeated
         assert_has(&report, "vhosts 2, policies 1, exchanges 2, queues 2, bindings 2");
         let skipped = [
             "default_queue_type",
-            "ha-mode",
+            "federation-upstream-set",
             "x-delayed-message",
             "history",
             r#"to "later""#,
@@ -150,6 +150,26 @@ fn an_import_loads_topology_and_policies_lists_what_it_skips_and_can_be_repeated
     client.publish("events", "order.new", "a");
     client.settle(client.get("orders").delivery_tag, "reject");
     assert_eq!(label(&client.get("failed")), "a");
+}
+
+#[test]
+fn an_imported_policy_reaches_only_the_queues_that_it_reached_in_rabbitmq() {
+    let broker = Broker::start();
+    let policy = |name, priority, definition| json!({ "name": name, "pattern": ".", "apply-to": "all", "priority": priority, "definition": definition });
+    let definitions = json!({
+        "queues": [
+            { "name": "classic", "durable": true },
+            { "name": "quorum", "durable": true, "type": "quorum" },
+        ],
+        "policies": [
+            policy("streams", 2, json!({ "max-age": "7D", "max-length-bytes": 10 })),
+            policy("limit", 1, json!({ "delivery-limit": 3 })),
+            policy("rest", 0, json!({ "message-ttl": 60000 })),
+        ],
+    });
+    broker.write("definitions.json", definitions.to_string());
+    assert_has(&broker.run("import definitions.json"), "fit no classic or quorum queue");
+    assert_eq!(column(&broker.rows("queue list"), "applied_policy"), json!(["rest", "limit"]));
 }
 
 #[test]

@@ -202,3 +202,30 @@ fn a_quorum_queue_gives_up_after_twenty_lost_consumers_and_a_classic_queue_never
         assert_eq!(client.ready("q") + client.ready("dlq"), 1);
     }
 }
+
+#[test]
+fn a_dead_letter_that_a_client_publishes_again_starts_a_new_history() {
+    let (_broker, client) = with_dead_letters(json!({ "x-message-ttl": 0 }));
+    client.queue("retry", json!({ "x-message-ttl": 0, "x-dead-letter-exchange": "back" }));
+    client.fanout("back", &["q"]);
+    let mut properties = persistent();
+    for _ in 0..2 {
+        client.publish_with("", "retry", "job", properties);
+        let letter = client.get("dlq");
+        assert_eq!(deaths(&letter), json!([["q", "expired", 1], ["retry", "expired", 1]]));
+        properties = letter.properties;
+    }
+}
+
+#[test]
+fn a_ttl_of_zero_spares_what_a_consumer_has_room_for_however_long_the_sync_takes() {
+    let (_broker, client) = with_dead_letters(json!({ "x-message-ttl": 0 }));
+    let mut feed = client.consume("q");
+    let (publisher, body) = (client.sibling(), vec![7; 12 << 20]);
+    for _ in 0..3 {
+        feed.expect_only("");
+        assert!(publisher.publish_with("", "q", &body, persistent()).is_ack());
+        assert!(feed.receive().data == body);
+    }
+    assert_eq!(client.ready("dlq"), 0);
+}

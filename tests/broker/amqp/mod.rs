@@ -16,5 +16,7 @@ mod routing;
 // What RabbitMQ lacks or does otherwise, and what needs the broker's process or command line.
 mod administration;
 mod differences;
+mod fan_out;
 mod one_log;
 mod restarts;
+mod returns;

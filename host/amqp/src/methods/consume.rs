@@ -88,7 +88,8 @@ impl Channel {
             timeout,
             load: Load::default(),
             stuffed: false,
-            isolated: false,
+            active: Instant::now(),
+            alone_for: Duration::ZERO,
         };
         flow.consumers.entry(key).or_insert(subscriber).make_room();
         Ok(())

@@ -126,11 +126,8 @@ impl Channel {
 
         if let Mode::Transactional(_) = self.mode {
             let exchange = self.check(session, &content)?.0.exchange;
-            if !exchange.is_empty() {
-                session
-                    .broker
-                    .catalog(|catalog| catalog.exchange(&session.name(exchange)).map(drop))?;
-            }
+            let vhost = &session.terms.vhost;
+            session.broker.catalog(|catalog| catalog.check_publishable(vhost, exchange))?;
             return self.defer(content);
         }
         let routing = self.publish(session, &content).await?;
@@ -186,7 +183,8 @@ impl Channel {
     pub async fn publish(&self, session: &mut Session, content: &Content) -> Result<Routing> {
         let (Publish { exchange, routing_key, mandatory, .. }, properties) =
             self.check(session, content)?;
-        let mut message = Routed { exchange, routing_key, properties, body: &content.body };
+        let mut message =
+            Routed { exchange, routing_key, properties, body: &content.body, died: false };
         let routing = if exchange.is_empty() && reply_to::is_address(routing_key) {
             let delivered = session.addresses.deliver(
                 &session.terms.vhost,

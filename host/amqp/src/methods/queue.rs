@@ -60,8 +60,11 @@ impl Channel {
         }
         let (id, owned) =
             session.queue(&name, |queue| (queue.id, queue.queue.spec.exclusive.is_some()))?;
-        session.exclusive_queues.extend(owned.then_some(id));
-        let QueueCounts { ready: messages, consumers } = session.broker.queue_counts(id).await?;
+        if owned {
+            session.own(id);
+        }
+        let QueueCounts { ready: messages, consumers, .. } =
+            session.broker.queue_counts(id).await?;
         self.answer(no_wait, Reply::QueueDeclareOk { name: &name, messages, consumers });
         self.last_queue = Some(name);
         Ok(())
@@ -83,7 +86,8 @@ impl Channel {
         let name = self.queue_name(name)?;
         let deleted = async {
             let id = session.queue(name, |queue| queue.id)?;
-            let QueueCounts { ready, consumers } = session.broker.queue_counts(id).await?;
+            let QueueCounts { ready, consumers, appended } =
+                session.broker.queue_counts(id).await?;
             let obstacle =
                 [(if_unused && consumers > 0, "in use"), (if_empty && ready > 0, "not empty")];
             if let Some((_, why)) = obstacle.iter().find(|(applies, _)| *applies) {
@@ -91,8 +95,11 @@ impl Channel {
                 return Err(Code::PreconditionFailed
                     .because(format!("queue '{name}' in vhost '{vhost}' {why}")));
             }
-            session.broker.commit(Command::DeleteQueue { id }).await?;
-            session.exclusive_queues.remove(&id);
+            let delete = match if_empty {
+                true => Command::DeleteEmptyQueue { id, appended },
+                false => Command::DeleteQueue { id },
+            };
+            session.broker.commit(delete).await?;
             Ok(ready)
         };
         unless_missing(deleted.await)

@@ -9,7 +9,7 @@ use crate::channel::{Channel, Mode};
 use crate::error::{Code, Result};
 use crate::flow::SharedFlow;
 use crate::reply;
-use crate::session::Session;
+use crate::session::{Session, unique_number};
 use crate::unacked::{self, Run};
 
 impl SharedFlow {
@@ -70,7 +70,7 @@ impl Channel {
         for mut run in runs {
             while !run.offsets.is_empty() {
                 let pause = |offset| {
-                    if how == Conclusion::Requeue {
+                    if how == Conclusion::Requeue && run.consumer.is_some() {
                         run.lease.pause_before_return(offset)
                     } else {
                         Duration::ZERO
@@ -87,9 +87,12 @@ impl Channel {
         }
         for (pause, runs) in by_pause {
             let (shared, broker) = (self.shared.clone(), session.broker.clone());
+            let key = unique_number();
+            shared.flow.lock().pausing.insert(key, runs);
             tokio::spawn(async move {
                 tokio::time::sleep(pause).await;
-                shared.conclude(&broker, runs, how).await;
+                let runs = shared.flow.lock().pausing.remove(&key);
+                shared.conclude(&broker, runs.unwrap_or_default(), how).await;
             });
         }
     }

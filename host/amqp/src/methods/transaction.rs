@@ -68,7 +68,10 @@ impl Channel {
                 Ok(routing) => refused |= routing == Routing::Refused,
                 // Its exchange has gone since it was checked, and so it goes nowhere.
                 Err(error) if error.code == Code::NotFound => {}
-                Err(error) => return Err(error),
+                Err(error) => {
+                    session.router.discard();
+                    return Err(error);
+                }
             }
         }
         // The publishes are journaled first, so a crash can repeat work but cannot lose it.

@@ -36,6 +36,13 @@ fn text_of<'a>(death: &'a Value, field: &str) -> Option<&'a str> {
 }
 
 impl Properties<'_> {
+    /// For a history that a client published. It would hide a new one, or look like a cycle.
+    pub fn forget_deaths(&mut self) {
+        if let Some(headers) = &mut self.headers {
+            headers.0.retain(|(name, _)| name != "x-death" && !name.starts_with("x-first-death-"));
+        }
+    }
+
     /// Also clears the message's own TTL, or it would expire again wherever it went.
     pub fn record_death(&mut self, record: &DeathRecord<'_>) {
         let DeathRecord { cause, queue, exchange, routing_keys, time } = *record;

@@ -16,13 +16,15 @@ pub struct Envelope<'a> {
     pub routing_key: &'a str,
     /// Copied out of the properties, since every delivery checks it.
     pub expiration: Option<Duration>,
+    /// The broker has dead-lettered it, so its `x-death` header is the broker's own.
+    pub died: bool,
     /// As on the wire, from the flags on.
     pub properties: &'a [u8],
 }
 
 impl<'a> Envelope<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
-        out.extend([VERSION, self.expiration.is_some().into()]);
+        out.extend([VERSION, u8::from(self.expiration.is_some()) | u8::from(self.died) << 1]);
         if let Some(ttl) = self.expiration {
             out.put_u64(ttl.as_millis() as u64);
         }
@@ -36,10 +38,10 @@ impl<'a> Envelope<'a> {
         if input.octet()? != VERSION {
             return Err(Syntax("an envelope is of an unknown version"));
         }
-        let [expires] = input.bits()?;
+        let [expires, died] = input.bits()?;
         let expiration =
             expires.then(|| input.long_long().map(Duration::from_millis)).transpose()?;
         let (exchange, routing_key) = (input.short_text()?, input.short_text()?);
-        Ok(Envelope { exchange, routing_key, expiration, properties: input.0 })
+        Ok(Envelope { exchange, routing_key, expiration, died, properties: input.0 })
     }
 }

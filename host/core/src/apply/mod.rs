@@ -57,6 +57,7 @@ impl Apply<'_> {
             }
             Command::AlterSubscription { name, policy } => self.alter_subscription(&name, policy),
             Command::DeleteQueue { id } => self.delete_queue(id),
+            Command::DeleteEmptyQueue { id, appended } => self.delete_empty_queue(id, appended),
             Command::Deploy { name, deployment, code, start } => {
                 self.deploy(&name, *deployment, &code, &start)
             }

@@ -85,6 +85,15 @@ impl Apply<'_> {
         Ok(())
     }
 
+    pub fn delete_empty_queue(&mut self, id: SubscriptionId, appended: u64) -> Result<Reply> {
+        match self.state.catalog.subscriptions.get(id) {
+            Some(queue) if self.state.appended_to(queue) > appended => {
+                Err(Error::Conflict(format!("the queue {:?} is not empty", queue.name)))
+            }
+            _ => self.delete_queue(id),
+        }
+    }
+
     pub fn delete_queue(&mut self, id: SubscriptionId) -> Result<Reply> {
         let catalog = &self.state.catalog;
         let name =

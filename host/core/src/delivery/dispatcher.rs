@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -18,6 +19,8 @@ use crate::{
 
 /// With this few keys held, listing them beats looking up each key of a batch.
 const FEW_KEYS: usize = 32;
+/// A dead-letter exchange can multiply a small report, so its verdicts are journaled in parts.
+const LETTER_BYTES_PER_COMMAND: u64 = 16 << 20;
 
 /// What the leader remembers about one subscription.
 #[derive(Default)]
@@ -157,13 +160,13 @@ impl<'a> Dispatcher<'a> {
                 soonest = Timestamp::soonest(soonest, time);
                 continue;
             }
-            let alone = pushed && self.isolate_suspects(&mut pick);
-            if alone && consumer.busy {
-                return Ok(Offer::Nothing(None));
+            let alone_for = self.isolate_suspects(&mut pick, consumer);
+            if let Some(busy_for) = consumer.busy_for.filter(|_| !alone_for.is_zero()) {
+                return Ok(Offer::Nothing(Some(now + (alone_for - busy_for))));
             }
             self.ledger.last_served.insert(owner, id);
             let offsets = self.lane(id).take_pick(&pick, probe);
-            let lease = Lease { probe, alone, ..self.new_lease(consumer, id, offsets, pick)? };
+            let lease = Lease { probe, alone_for, ..self.new_lease(consumer, id, offsets, pick)? };
             // Messages that are only being lined up reach no client, so cannot expire.
             self.record(&lease, consumer, deadline.filter(|_| !lease.lines_up()), now);
             return Ok(Offer::Lease(lease.into()));
@@ -198,10 +201,11 @@ impl<'a> Dispatcher<'a> {
             offsets,
             redriven: partition == self.subscription.dead,
             probe: false,
-            alone: false,
+            alone_for: Duration::ZERO,
             counts_returns: queue.rules.delivery_limit.is_some(),
             dead_letter: queue.rules.dead_letter.clone().map(|route| (name.clone(), route)),
             pushed: consumer.pushed,
+            awaited: consumer.pushed && self.appetite() > 0,
             returned,
             recovered_end: self.recovered_ends.get(&partition).copied().unwrap_or(0),
             policy,
@@ -296,9 +300,24 @@ impl<'a> Dispatcher<'a> {
         outcomes: Vec<Outcome>,
         drains_waitlist: bool,
     ) -> Result<()> {
-        if outcomes.is_empty() {
-            return Ok(());
+        let mut outcomes = outcomes.into_iter().peekable();
+        while outcomes.peek().is_some() {
+            let mut bytes = 0;
+            let part = outcomes.by_ref().take_while_inclusive(|outcome| {
+                bytes += outcome.letter_bytes();
+                bytes < LETTER_BYTES_PER_COMMAND
+            });
+            self.propose_together(partition, part.collect(), drains_waitlist)?;
         }
+        Ok(())
+    }
+
+    fn propose_together(
+        &mut self,
+        partition: PartitionId,
+        outcomes: Vec<Outcome>,
+        drains_waitlist: bool,
+    ) -> Result<()> {
         let progress = self.track(partition)?.progress;
         let lane = self.lane(partition);
         let sequence = progress.sequence + lane.proposed.len() as u64;
@@ -340,7 +359,10 @@ impl<'a> Dispatcher<'a> {
     /// Gives up a lease that the broker itself cannot serve, and rests its partition until `retry`.
     /// Returns false if the lease was over anyway.
     pub fn release_and_rest(&mut self, lease: &Lease, why: String, retry: Timestamp) -> bool {
-        let released = self.release(lease.id, 0..Offset::MAX);
+        let mut released = false;
+        for offsets in &lease.offsets {
+            released |= self.release(lease.id, offsets.clone());
+        }
         if released {
             self.lane(lease.partition).resting = Some((why, retry));
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::progress::count_offsets;
 use crate::routing::DeadLetterRoute;
@@ -19,14 +20,14 @@ pub struct Consumer {
     pub handler: Option<(HandlerId, u32)>,
     /// It gets AMQP's terms in place of the subscription's retry options.
     pub pushed: bool,
-    /// It holds other messages, so it cannot be given one that must go out alone.
-    pub busy: bool,
+    /// If it holds other messages, for how long it has settled none of them.
+    pub busy_for: Option<Duration>,
 }
 
 impl Consumer {
     /// A pull consumer. The broker's own leases have an empty name.
     pub fn named(name: &str, subscription: SubscriptionId) -> Consumer {
-        Consumer { name: name.into(), subscription, handler: None, pushed: false, busy: false }
+        Consumer { name: name.into(), subscription, handler: None, pushed: false, busy_for: None }
     }
 }
 
@@ -43,13 +44,15 @@ pub struct Lease {
     pub redriven: bool,
     /// It tests a suspended handler, so a fault costs no attempt.
     pub probe: bool,
-    /// Its holder must be given nothing else until it has settled this.
-    pub alone: bool,
+    /// For this long, its holder must be given nothing else unless it has settled this.
+    pub alone_for: Duration,
     /// Returning one of its messages counts against a delivery limit.
     pub counts_returns: bool,
     /// The queue's name, and its dead-letter exchange.
     pub dead_letter: Option<(Name, Arc<DeadLetterRoute>)>,
     pub(super) pushed: bool,
+    /// A consumer had room for these when they arrived, so their TTL has not begun to count.
+    pub(super) awaited: bool,
     /// How often each has been put back since the broker started.
     pub(super) returned: rangemap::RangeMap<Offset, u32>,
     /// Those before this may have been delivered before the broker started.

@@ -73,6 +73,10 @@ impl Dispatcher<'_> {
             .collect()
     }
 
+    pub fn length(&self) -> Result<u64> {
+        Ok(self.lengths()?.iter().map(|(length, _)| length).sum())
+    }
+
     /// Proposes to cut the backlog down to its length limit: from the head if there are
     /// priorities, and otherwise from the longest partitions.
     pub fn drop_overflow(&mut self) -> Result<()> {

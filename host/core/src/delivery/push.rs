@@ -5,13 +5,15 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::lane::Pick;
-use super::{Dispatcher, Lease};
+use super::{Consumer, Dispatcher, Lease};
 use crate::{LeaseId, Offset, OnDead, Result, Retry};
 
 /// From this return of a message on, it waits before it goes back.
 const FIRST_SLOW_RETURN: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// It doubles with each consumer that a message has seen lost.
+const FIRST_ISOLATION: Duration = Duration::from_secs(2);
 
 impl Lease {
     /// How often the message has come back, or failed, before this lease.
@@ -47,19 +49,19 @@ impl Dispatcher<'_> {
     }
 
     /// Under a delivery limit, a message whose consumer was lost goes out alone, so that if it is
-    /// what kills consumers it takes no others with it. Returns whether the pick is now such a one.
-    pub(super) fn isolate_suspects(&self, pick: &mut Pick) -> bool {
-        let Pick::Waited(waited) = pick else { return false };
-        let suspect =
-            waited.iter().find(|(_, attempts)| attempts.faults > 0).map(|(&offset, _)| offset);
-        let Some(suspect) =
-            suspect.filter(|_| self.subscription.queue.rules.delivery_limit.is_some())
-        else {
-            return false;
-        };
+    /// what kills consumers it takes no others with it. Returns for how long, if the pick is now
+    /// such a one. That time is limited, since some consumers ack nothing until they have more.
+    pub(super) fn isolate_suspects(&self, pick: &mut Pick, consumer: &Consumer) -> Duration {
+        let limited = consumer.pushed && self.subscription.queue.rules.delivery_limit.is_some();
+        let (Pick::Waited(waited), true) = (pick, limited) else { return Duration::ZERO };
+        let suspect = waited.iter().find_map(|(&offset, attempts)| {
+            let time = FIRST_ISOLATION * (1 << attempts.faults.checked_sub(1)?.min(10));
+            (time > consumer.busy_for.unwrap_or_default()).then_some((offset, time))
+        });
+        let Some((suspect, time)) = suspect else { return Duration::ZERO };
         let alone = waited.keys().next() == Some(&suspect);
         waited.retain(|&offset, _| offset < suspect + u64::from(alone));
-        alone
+        if alone { time } else { Duration::ZERO }
     }
 
     /// Puts delivered messages back in their place, and remembers that they were delivered.
@@ -77,8 +79,8 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// Records how many messages its consumers could take now. They do not count against a length
-    /// limit, since they are as good as delivered.
+    /// Records how many messages its consumers could take now. Those are as good as delivered, so
+    /// no length limit or TTL takes them.
     pub fn set_appetite(&mut self, messages: u64) -> Result<()> {
         self.ledger.appetite = messages;
         self.enforce_limits()

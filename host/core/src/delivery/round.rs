@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use super::Lease;
 use crate::amqp::Cause;
+use crate::routing::MAX_FAN_OUT_BYTES;
 use crate::{
     Attempts, Batch, Fate, KeyHash, LeaseId, Offset, OnDead, Order, Outcome, PartitionId,
     Timestamp, Until, Waiting,
 };
 
 const MAX_REASON_BYTES: usize = 1024;
-/// A TTL of zero means "only if a consumer is ready". This is its time to get there.
+/// A TTL of zero means "only if a consumer is ready". This is a handler's time to get there.
 pub const SHORTEST_TTL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -113,6 +114,7 @@ impl Round {
         }
         if !self.lease.redriven
             && message.expires(self.lease.policy.ttl).is_some_and(|at| at <= now)
+            && (!self.lease.awaited || self.lease.is_redelivery(message.offset))
         {
             self.evict(message.offset, Cause::Expired, copier);
             return false;
@@ -195,7 +197,15 @@ impl Round {
 
     fn rerouted(&self, cause: Cause, copier: &impl Copier) -> Option<Fate> {
         self.lease.dead_letter.as_ref()?;
-        Some(copier.reroute(cause)).filter(|copies| !copies.is_empty()).map(Fate::Routed)
+        let copies = copier.reroute(cause);
+        match copies.iter().map(|(_, copy)| copy.bytes.len() as u64).sum() {
+            0 => None,
+            1..=MAX_FAN_OUT_BYTES => Some(Fate::Routed(copies)),
+            _ => {
+                let reason = "its copies for the dead-letter exchange would be too large";
+                Some(Fate::Dead(Some(copier.dead_letter(Death { attempts: 0, reason }))))
+            }
+        }
     }
 
     /// Records that a TTL or a length limit has taken a message.

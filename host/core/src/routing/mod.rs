@@ -4,7 +4,7 @@ mod exchange;
 mod policy;
 mod queue;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,9 @@ pub use queue::{DeadLetterRoute, Overflow, Queue, QueueRules, QueueSpec};
 
 use crate::amqp::{Properties, Value};
 use crate::{Catalog, Error, Kind, Name, PartitionId, Result, Role, SubscriptionId, Topic};
+
+/// The copies of a message are committed together, so they all pass through memory at once.
+pub const MAX_FAN_OUT_BYTES: u64 = 512 << 20;
 
 /// A separate namespace.
 #[derive(Default, Serialize, Deserialize)]
@@ -59,7 +62,7 @@ impl Properties<'_> {
     /// The routing keys in a header such as `CC`.
     pub fn extra_keys(&self, header: &str) -> impl Iterator<Item = &str> {
         let keys = if let Some(Value::Array(keys)) = self.header(header) { &keys[..] } else { &[] };
-        keys.iter().filter_map(Value::as_str)
+        keys.iter().filter_map(Value::as_str).filter(|key| key.len() <= u8::MAX.into())
     }
 }
 
@@ -80,6 +83,22 @@ impl Catalog {
                 .filter(|(_, e)| !e.spec.durable)
                 .map(|(name, _)| Name::new(vhost, name))
         })
+    }
+
+    /// Whether a client may publish to this exchange.
+    pub fn check_publishable(&self, vhost: &Arc<str>, exchange: &str) -> Result<()> {
+        let name = || Name::new(vhost, exchange);
+        if exchange.is_empty() {
+            return Ok(());
+        }
+        match self.vhost(vhost)?.exchanges.get(exchange) {
+            None => Err(Error::NotFound(Kind::Exchange, name())),
+            Some(exchange) if exchange.spec.internal => Err(Error::Forbidden(format!(
+                "cannot publish to the internal exchange {:?}",
+                name()
+            ))),
+            Some(_) => Ok(()),
+        }
     }
 
     /// Fills `targets`, each once. `spread` picks the partition for a message with no key.
@@ -104,22 +123,12 @@ impl Catalog {
             });
         };
         let exchanges = &self.vhost(vhost)?.exchanges;
-        let name = || Name::new(vhost, message.exchange);
-        match exchanges.get(message.exchange) {
-            None if !message.exchange.is_empty() => {
-                return Err(Error::NotFound(Kind::Exchange, name()));
-            }
-            Some(exchange) if exchange.spec.internal && message.by_client => {
-                return Err(Error::Forbidden(format!(
-                    "cannot publish to the internal exchange {:?}",
-                    name()
-                )));
-            }
-            _ => {}
+        if message.by_client {
+            self.check_publishable(vhost, message.exchange)?;
         }
 
         // Exchanges may be bound in a circle, so each is visited once.
-        let (mut reached, mut visited) = (Vec::new(), 0);
+        let (mut reached, mut visited) = (Vec::new(), BTreeSet::new());
         let mut next = Some(message.exchange);
         while let Some(name) = next {
             if name.is_empty() {
@@ -141,12 +150,8 @@ impl Catalog {
                 });
                 reached.extend(exchange.alternate.as_deref().filter(|_| !matched));
             }
-            let is_new = |&at: &usize| {
-                reached[at] != message.exchange && !reached[..at].contains(&reached[at])
-            };
-            let found = (visited..reached.len()).find(is_new);
-            visited = found.map_or(reached.len(), |at| at + 1);
-            next = found.map(|at| reached[at]);
+            next = std::iter::from_fn(|| reached.pop())
+                .find(|&name| name != message.exchange && visited.insert(name));
         }
         targets.sort_unstable();
         targets.dedup();

@@ -9,7 +9,7 @@ use serde_json::Value;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use verdict_node::rules::amqp::Table;
-use verdict_node::rules::routing::{NamedPolicy, QueueSpec};
+use verdict_node::rules::routing::{AppliesTo, NamedPolicy, QueueSpec};
 use verdict_node::rules::{self, Command, Name};
 
 use crate::Api;
@@ -83,6 +83,41 @@ async fn import_definitions(
     Ok(Json(Imported { vhosts, policies, exchanges, queues, bindings, skipped }))
 }
 
+/// RabbitMQ does not apply a policy to a queue whose type lacks one of its settings.
+fn reach(applies_to: AppliesTo, settings: &[String]) -> Result<AppliesTo> {
+    const STREAMS_ONLY: &[&str] =
+        &["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
+    const QUORUM_ONLY: &[&str] = &[
+        "delivery-limit",
+        "dead-letter-strategy",
+        "max-in-memory-length",
+        "max-in-memory-bytes",
+        "target-group-size",
+    ];
+    const CLASSIC_ONLY: &[&str] = &[
+        "max-priority",
+        "queue-mode",
+        "queue-master-locator",
+        "ha-mode",
+        "ha-params",
+        "ha-sync-mode",
+        "ha-promote-on-shutdown",
+        "ha-promote-on-failure",
+    ];
+    use AppliesTo::*;
+    let has = |any: &[&str]| settings.iter().any(|setting| any.contains(&setting.as_str()));
+    let fits = |kind, lacking| {
+        [All, Queues, kind].contains(&applies_to) && !has(STREAMS_ONLY) && !has(lacking)
+    };
+    match (fits(ClassicQueues, QUORUM_ONLY), fits(QuorumQueues, CLASSIC_ONLY)) {
+        _ if applies_to == Exchanges || has(&["alternate-exchange"]) => Ok(applies_to),
+        (true, true) => Ok(applies_to),
+        (true, false) => Ok(ClassicQueues),
+        (false, true) => Ok(QuorumQueues),
+        (false, false) => Err(ApiError::invalid("its settings fit no classic or quorum queue")),
+    }
+}
+
 struct Item {
     name: Name,
     /// How to speak of it.
@@ -137,6 +172,7 @@ impl Item {
             "policy" => {
                 let mut body: PolicyBody =
                     self.read(&["pattern", "apply-to", "priority", "definition"])?;
+                let keys: Vec<_> = body.definition.keys().cloned().collect();
                 body.definition.retain(|key, _| {
                     let known = NamedPolicy::can_set(key);
                     if !known {
@@ -144,7 +180,9 @@ impl Item {
                     }
                     known
                 });
-                Command::SetPolicy { name, policy: Some(body.policy()?) }
+                let mut policy = body.policy()?;
+                policy.applies_to = reach(policy.applies_to, &keys)?;
+                Command::SetPolicy { name, policy: Some(policy) }
             }
             "exchange" => {
                 let options: ExchangeOptions =
