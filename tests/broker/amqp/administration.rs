@@ -164,11 +164,11 @@ fn an_imported_policy_reaches_only_the_queues_that_it_reached_in_rabbitmq() {
         "policies": [
             policy("streams", 2, json!({ "max-age": "7D", "max-length-bytes": 10 })),
             policy("limit", 1, json!({ "delivery-limit": 3 })),
-            policy("rest", 0, json!({ "message-ttl": 60000 })),
+            policy("rest", 0, json!({ "message-ttl": 60000.0 })),
         ],
     });
     broker.write("definitions.json", definitions.to_string());
-    assert_has(&broker.run("import definitions.json"), "fit no classic or quorum queue");
+    assert_has(&broker.run("import definitions.json"), "it applies to no queue");
     assert_eq!(column(&broker.rows("queue list"), "applied_policy"), json!(["rest", "limit"]));
 }
 

@@ -108,7 +108,10 @@ impl Value {
             Json::Null => Value::Void,
             Json::Bool(flag) => Value::Bool(*flag),
             Json::Number(n) => {
-                n.as_i64().map_or(Value::Double(n.as_f64().unwrap_or(0.0)), Value::long)
+                // JSON does not tell 60000.0 from 60000.
+                let real = n.as_f64().unwrap_or(0.0);
+                let whole = n.as_i64().or(Some(real as i64).filter(|&whole| whole as f64 == real));
+                whole.map_or(Value::Double(real), Value::long)
             }
             Json::String(text) => text.as_str().into(),
             Json::Array(items) => Value::Array(items.iter().map(Value::from_json).collect()),

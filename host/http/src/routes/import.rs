@@ -114,7 +114,9 @@ fn reach(applies_to: AppliesTo, settings: &[String]) -> Result<AppliesTo> {
         (true, true) => Ok(applies_to),
         (true, false) => Ok(ClassicQueues),
         (false, true) => Ok(QuorumQueues),
-        (false, false) => Err(ApiError::invalid("its settings fit no classic or quorum queue")),
+        (false, false) => {
+            Err(ApiError::invalid("it applies to no queue: each type lacks a setting"))
+        }
     }
 }
 
