@@ -53,3 +53,18 @@ fn a_message_that_is_waiting_to_go_back_does_so_when_its_channel_closes() {
     consumer.close();
     assert_eq!(client.drain("q"), "poison* next");
 }
+
+#[test]
+fn counted_returns_keep_their_place_in_whatever_order_they_come() {
+    let (_broker, client) = with_queue(json!({ "x-queue-type": "quorum" }), "a b c d");
+    for _ in 0..3 {
+        client.get("q");
+    }
+    for tag in [3, 1, 2] {
+        let ready = client.ready("q");
+        client.settle(tag, "reject requeue");
+        client.await_ready("q", ready + 1);
+        std::thread::sleep(MOMENT);
+    }
+    assert_eq!(client.drain("q"), "a* b* c* d");
+}

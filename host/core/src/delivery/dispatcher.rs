@@ -1,4 +1,4 @@
-//! One subscription's leases: granting them, checking verdicts against them, and ending them.
+//! One subscription's leases, and granting them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
@@ -8,19 +8,17 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::health::{Condemned, Health};
-use super::lane::{Lane, Pick, Proposed, Track, Want};
+use super::lane::{Lane, Pick, Track, Want};
 use super::lease::Grant;
-use super::{Consumer, Lease, Outbox, Report};
+use super::{Consumer, Lease, Outbox};
 use crate::ids::Counter;
 use crate::{
-    Catalog, Command, Error, Event, Fate, Handler, HandlerId, KeyHash, LeaseId, Offset, Order,
-    Outcome, PartitionId, Policy, Result, State, Subscription, Tables, Timestamp,
+    Catalog, Error, Event, Handler, HandlerId, KeyHash, LeaseId, Offset, Order, PartitionId,
+    Policy, Result, State, Subscription, Tables, Timestamp,
 };
 
 /// With this few keys held, listing them beats looking up each key of a batch.
 const FEW_KEYS: usize = 32;
-/// A dead-letter exchange can multiply a small report, so its verdicts are journaled in parts.
-const LETTER_BYTES_PER_COMMAND: u64 = 16 << 20;
 
 /// What the leader remembers about one subscription.
 #[derive(Default)]
@@ -154,13 +152,12 @@ impl<'a> Dispatcher<'a> {
             let (order, pushed) = (self.limits(id).order, consumer.pushed);
             let (in_turn, max) = (handler.is_some(), if probe { 1 } else { max });
             let passable = &if in_turn { self.passable(id) } else { Vec::new() }[..];
-            let mut pick =
-                self.lane(id).pick(track, Want { order, in_turn, pushed, passable, max, now })?;
+            let want = Want { order, in_turn, pushed, passable, max, now };
+            let (pick, alone_for) = self.pick_with_suspects_apart(id, want, consumer)?;
             if let Pick::Nothing(time) = pick {
                 soonest = Timestamp::soonest(soonest, time);
                 continue;
             }
-            let alone_for = self.isolate_suspects(&mut pick, consumer);
             if let Some(busy_for) = consumer.busy_for.filter(|_| !alone_for.is_zero()) {
                 return Ok(Offer::Nothing(Some(now + (alone_for - busy_for))));
             }
@@ -255,126 +252,6 @@ impl<'a> Dispatcher<'a> {
             }
         }
         Ok(held)
-    }
-
-    /// What is left of a lease that was given for a time, if anything is.
-    pub fn remaining(&self, id: LeaseId) -> Option<Lease> {
-        self.ledger.grants.get(&id).filter(|grant| grant.deadline.is_some()).map(Grant::remaining)
-    }
-
-    /// Proposes the outcomes whose messages are still in the lease, and returns their offsets.
-    pub fn settle(&mut self, report: Report, now: Timestamp) -> Result<Vec<Range<Offset>>> {
-        let Some(grant) = self.ledger.grants.get_mut(&report.lease) else { return Ok(Vec::new()) };
-        let faulted_offsets = report.outcomes.last().map(|last| last.offsets.clone());
-        let mut outcomes = Vec::with_capacity(report.outcomes.len());
-        for Outcome { offsets, fate } in report.outcomes {
-            let open = grant.take(&offsets);
-            let fates = std::iter::repeat_n(fate, open.len());
-            outcomes.extend(
-                open.into_iter().zip(fates).map(|(offsets, fate)| Outcome { offsets, fate }),
-            );
-        }
-        let accepted = outcomes.iter().map(|outcome| outcome.offsets.clone()).collect();
-        let (lease, holder) = (grant.lease.clone(), grant.holder.clone());
-        if report.answered {
-            self.note_answer(&holder, lease.partition)?;
-        }
-        // A fault ends its round, so the rest of that lease goes back.
-        let rest = if report.fault.is_some() { 0..Offset::MAX } else { 0..0 };
-        self.release(lease.id, rest);
-
-        let fault = report.fault.and_then(|reason| {
-            Some((outcomes.pop_if(|last| Some(&last.offsets) == faulted_offsets.as_ref())?, reason))
-        });
-        self.propose(lease.partition, outcomes, lease.in_turn && lease.waited.is_some())?;
-        if let Some((outcome, reason)) = fault {
-            self.note_fault(&holder, &lease, outcome, reason, now)?;
-        }
-        Ok(accepted)
-    }
-
-    /// Proposes outcomes for taken messages. They stay taken until it is applied.
-    pub(super) fn propose(
-        &mut self,
-        partition: PartitionId,
-        outcomes: Vec<Outcome>,
-        drains_waitlist: bool,
-    ) -> Result<()> {
-        let mut outcomes = outcomes.into_iter().peekable();
-        while outcomes.peek().is_some() {
-            let mut bytes = 0;
-            let part = outcomes.by_ref().take_while_inclusive(|outcome| {
-                bytes += outcome.letter_bytes();
-                bytes < LETTER_BYTES_PER_COMMAND
-            });
-            self.propose_together(partition, part.collect(), drains_waitlist)?;
-        }
-        Ok(())
-    }
-
-    fn propose_together(
-        &mut self,
-        partition: PartitionId,
-        outcomes: Vec<Outcome>,
-        drains_waitlist: bool,
-    ) -> Result<()> {
-        let progress = self.track(partition)?.progress;
-        let lane = self.lane(partition);
-        let sequence = progress.sequence + lane.proposed.len() as u64;
-        lane.proposed.push_back(Proposed {
-            offsets: outcomes.iter().map(|outcome| outcome.offsets.clone()).collect(),
-            holds_order: drains_waitlist
-                || outcomes.iter().any(|o| matches!(o.fate, Fate::Wait(_))),
-        });
-        let (subscription, epoch) = (self.subscription.id, progress.epoch);
-        self.outbox.proposals.push(Command::Settle {
-            subscription,
-            partition,
-            epoch,
-            sequence,
-            outcomes,
-        });
-        Ok(())
-    }
-
-    /// Puts messages of a lease back in their place, with no attempt counted. A lease with nothing
-    /// left ends. Returns whether anything went back.
-    pub fn release(&mut self, id: LeaseId, offsets: Range<Offset>) -> bool {
-        let Some(grant) = self.ledger.grants.get_mut(&id) else { return false };
-        let lane = self.ledger.lanes.entry(grant.lease.partition).or_default();
-        let released = grant.take(&offsets);
-        released.iter().for_each(|offsets| lane.release(offsets.clone()));
-        if grant.open.is_empty() {
-            lane.leases -= 1;
-            lane.unread_leases -= u32::from(grant.lease.waited.is_none());
-            if let Some(deadline) = grant.deadline {
-                self.ledger.deadlines.remove(&(deadline, id));
-            }
-            self.ledger.grants.remove(&id);
-            self.pardon_condemned(None);
-        }
-        !released.is_empty()
-    }
-
-    /// Gives up a lease that the broker itself cannot serve, and rests its partition until `retry`.
-    /// Returns false if the lease was over anyway.
-    pub fn release_and_rest(&mut self, lease: &Lease, why: String, retry: Timestamp) -> bool {
-        let mut released = false;
-        for offsets in &lease.offsets {
-            released |= self.release(lease.id, offsets.clone());
-        }
-        if released {
-            self.lane(lease.partition).resting = Some((why, retry));
-        }
-        released
-    }
-
-    /// The leases whose time is up, and when the next one's will be.
-    pub fn expired(&self, now: Timestamp) -> (Vec<Lease>, Option<Timestamp>) {
-        let mut deadlines = self.ledger.deadlines.iter().peekable();
-        let over = deadlines.peeking_take_while(|(deadline, _)| *deadline <= now);
-        let leases = over.filter_map(|(_, id)| self.remaining(*id)).collect();
-        (leases, deadlines.next().map(|(deadline, _)| *deadline))
     }
 
     /// Stops leasing exactly these partitions, so that they can move to other streams.

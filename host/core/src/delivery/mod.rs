@@ -14,6 +14,7 @@ mod operator;
 mod push;
 mod roster;
 mod round;
+mod settling;
 mod status;
 
 use std::collections::{BTreeSet, HashMap};

@@ -4,9 +4,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::lane::Pick;
+use super::lane::{Pick, Want};
 use super::{Consumer, Dispatcher, Lease};
-use crate::{LeaseId, Offset, OnDead, Result, Retry};
+use crate::{LeaseId, Offset, OnDead, PartitionId, Result, Retry};
 
 /// From this return of a message on, it waits before it goes back.
 const FIRST_SLOW_RETURN: u32 = 4;
@@ -49,19 +49,25 @@ impl Dispatcher<'_> {
     }
 
     /// Under a delivery limit, a message whose consumer was lost goes out alone, so that if it is
-    /// what kills consumers it takes no others with it. Returns for how long, if the pick is now
-    /// such a one. That time is limited, since some consumers ack nothing until they have more.
-    pub(super) fn isolate_suspects(&self, pick: &mut Pick, consumer: &Consumer) -> Duration {
+    /// what kills consumers it takes no others with it. Also returns for how long the pick is alone.
+    pub(super) fn pick_with_suspects_apart(
+        &mut self,
+        partition: PartitionId,
+        want: Want<'_>,
+        consumer: &Consumer,
+    ) -> Result<(Pick, Duration)> {
+        let track = self.track(partition)?;
         let limited = consumer.pushed && self.subscription.queue.rules.delivery_limit.is_some();
-        let (Pick::Waited(waited), true) = (pick, limited) else { return Duration::ZERO };
-        let suspect = waited.iter().find_map(|(&offset, attempts)| {
-            let time = FIRST_ISOLATION * (1 << attempts.faults.checked_sub(1)?.min(10));
-            (time > consumer.busy_for.unwrap_or_default()).then_some((offset, time))
-        });
-        let Some((suspect, time)) = suspect else { return Duration::ZERO };
-        let alone = waited.keys().next() == Some(&suspect);
-        waited.retain(|&offset, _| offset < suspect + u64::from(alone));
-        if alone { time } else { Duration::ZERO }
+        let lane = self.lane(partition);
+        if !limited || track.progress.waiting.len() == 0 {
+            return Ok((lane.pick(track, want)?, Duration::ZERO));
+        }
+        let mut pick = lane.pick(track, Want { max: 1, ..want })?;
+        if isolate_suspect(&mut pick, consumer).is_zero() {
+            pick = lane.pick(track, want)?;
+        }
+        let alone_for = isolate_suspect(&mut pick, consumer);
+        Ok((pick, alone_for))
     }
 
     /// Puts delivered messages back in their place, and remembers that they were delivered.
@@ -89,4 +95,18 @@ impl Dispatcher<'_> {
     pub fn appetite(&self) -> u64 {
         self.ledger.appetite
     }
+}
+
+/// Cuts a pick down to its first message if that is a suspect, and otherwise to what precedes the
+/// first suspect. Isolation has a time limit, since some consumers ack nothing until they have more.
+fn isolate_suspect(pick: &mut Pick, consumer: &Consumer) -> Duration {
+    let Pick::Waited(waited) = pick else { return Duration::ZERO };
+    let suspect = waited.iter().find_map(|(&offset, attempts)| {
+        let time = FIRST_ISOLATION * (1 << attempts.faults.checked_sub(1)?.min(10));
+        (time > consumer.busy_for.unwrap_or_default()).then_some((offset, time))
+    });
+    let Some((suspect, time)) = suspect else { return Duration::ZERO };
+    let alone = waited.keys().next() == Some(&suspect);
+    waited.retain(|&offset, _| offset < suspect + u64::from(alone));
+    if alone { time } else { Duration::ZERO }
 }

@@ -181,6 +181,10 @@ impl Round {
             self.stopped = true;
         }
         let fate = match (delay, retry.on_dead) {
+            // All that consumers return are due at one time, so they go out in their order.
+            (Some(_), _) if self.lease.pushed => {
+                self.wait(message, Until::Time(Timestamp(0)), attempts, reason)
+            }
             (Some(delay), _) => self.wait(message, Until::Time(now + delay), attempts, reason),
             (None, OnDead::Block) => self.wait(message, Until::Operator, attempts, reason),
             (None, OnDead::Discard) => Fate::Dead(None),

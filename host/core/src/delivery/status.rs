@@ -139,7 +139,10 @@ impl Dispatcher<'_> {
                 let offset = offset?;
                 let waiting = waitlist.get(self.tables, offset)?;
                 let failed = |w: &Waiting| w.attempts.count > 0 || !w.reason.is_empty();
-                let Some(waiting) = waiting.filter(failed) else { continue };
+                let Some(mut waiting) = waiting.filter(failed) else { continue };
+                if let Until::Time(due) = &mut waiting.until {
+                    *due = self.state.now.max(*due);
+                }
                 let holds_back = match (self.limits(id).order, waiting.key) {
                     (Order::Partition, _) => track.progress.unsettled(track.end) - 1,
                     (Order::Key, Some(key)) => {
