@@ -101,8 +101,10 @@ pub enum Command {
         name: Name,
         offsets: Range<Offset>,
     },
+    /// Given a default queue type, it changes that of a vhost that exists.
     CreateVhost {
         name: Arc<str>,
+        default_queue_type: Option<String>,
     },
     DeleteVhost {
         name: Arc<str>,

@@ -134,7 +134,6 @@ fn an_import_loads_topology_and_policies_lists_what_it_skips_and_can_be_repeated
         let report = broker.run("import definitions.json");
         assert_has(&report, "vhosts 2, policies 1, exchanges 2, queues 2, bindings 2");
         let skipped = [
-            "default_queue_type",
             "federation-upstream-set",
             "x-delayed-message",
             "history",
@@ -146,10 +145,30 @@ fn an_import_loads_topology_and_policies_lists_what_it_skips_and_can_be_repeated
     }
 
     let client = Client::in_vhost(&broker, "shop");
-    client.queue("orders", json!({ "x-queue-type": "quorum" }));
+    client.queue("orders", NONE);
     client.publish("events", "order.new", "a");
     client.settle(client.get("orders").delivery_tag, "reject");
     assert_eq!(label(&client.get("failed")), "a");
+}
+
+#[test]
+fn a_default_queue_type_goes_to_the_queues_that_can_have_it() {
+    let broker = Broker::start();
+    broker.run("vhost create / --default-queue-type quorum");
+    assert_eq!(broker.rows("vhost list")[0]["default_queue_type"], "quorum");
+    let client = Client::connect(&broker);
+    let declare_as = |queue, flags, kind| {
+        code(client.sibling().declare(queue, flags, json!({ "x-queue-type": kind })))
+    };
+    client.queue("plain", NONE);
+    broker.run("queue create made");
+    client.declare("brief", "durable auto-delete", NONE).unwrap();
+    assert_eq!(declare_as("plain", "durable", "quorum"), 200);
+    assert_eq!(declare_as("plain", "durable", "classic"), 406);
+    assert_eq!(declare_as("made", "durable", "quorum"), 200);
+    assert_eq!(declare_as("brief", "durable auto-delete", "classic"), 200);
+    assert_eq!(declare_as("chosen", "durable", "classic"), 200);
+    assert_eq!(declare_as("chosen", "durable", "quorum"), 406);
 }
 
 #[test]

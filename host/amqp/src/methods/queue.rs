@@ -50,6 +50,9 @@ impl Channel {
                 auto_delete,
                 arguments,
             };
+            let vhost = &session.terms.vhost;
+            let spec =
+                session.broker.catalog(|catalog| Ok(catalog.vhost(vhost)?.complete(spec)))?;
             // Many programs declare before every publish, which should not cost a sync.
             if !matches!(session.queue(&name, |queue| queue.check_equivalent(&spec)), Ok(Ok(()))) {
                 session

@@ -65,7 +65,9 @@ impl Apply<'_> {
             Command::DeleteHandler { name } => self.delete_handler(&name),
             Command::Pause { name, paused } => self.pause(&name, paused),
             Command::Replay { name, start } => self.replay(&name, &start),
-            Command::CreateVhost { name } => self.create_vhost(name),
+            Command::CreateVhost { name, default_queue_type } => {
+                self.create_vhost(name, default_queue_type.as_deref())
+            }
             Command::DeleteVhost { name } => self.delete_vhost(&name),
             Command::DeclareQueue { name, spec } => self.declare_queue(&name, spec),
             Command::DeclareExchange { name, spec } => self.declare_exchange(&name, spec),

@@ -19,7 +19,8 @@ impl Apply<'_> {
     ) -> Result<Reply> {
         name.check_plain(Kind::Queue)?;
         policy.check()?;
-        self.add_queue(name, topics.iter().map(String::as_str), policy, start, QueueSpec::default())
+        let spec = self.state.catalog.vhost(&name.vhost)?.complete(QueueSpec::default());
+        self.add_queue(name, topics.iter().map(String::as_str), policy, start, spec)
     }
 
     pub fn declare_queue(&mut self, name: &Name, spec: QueueSpec) -> Result<Reply> {

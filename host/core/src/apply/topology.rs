@@ -28,12 +28,22 @@ impl Apply<'_> {
             .ok_or_else(|| Error::NotFound(Kind::Vhost, name.into()))
     }
 
-    pub fn create_vhost(&mut self, name: Arc<str>) -> Result<Reply> {
+    pub fn create_vhost(&mut self, name: Arc<str>, queue_type: Option<&str>) -> Result<Reply> {
         name::check_amqp(Kind::Vhost, &name)?;
-        if self.state.catalog.vhosts.contains_key(&name) {
-            return Err(Error::Exists(Kind::Vhost, (*name).into()));
+        let vhosts = &mut self.state.catalog.vhosts;
+        match queue_type {
+            None if vhosts.contains_key(&name) => {
+                return Err(Error::Exists(Kind::Vhost, (*name).into()));
+            }
+            None | Some("classic" | "quorum") => {}
+            Some(other) => {
+                return Err(Error::Invalid(format!(
+                    "the queue type {other:?} is not supported; there are classic and quorum"
+                )));
+            }
         }
-        self.state.catalog.vhosts.insert(name, Vhost::with_standard_exchanges());
+        let vhost = vhosts.entry(name).or_insert_with(Vhost::with_standard_exchanges);
+        vhost.quorum_by_default = queue_type == Some("quorum");
         Ok(Reply::Done)
     }
 

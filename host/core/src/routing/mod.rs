@@ -24,6 +24,7 @@ pub const MAX_FAN_OUT_BYTES: u64 = 512 << 20;
 pub struct Vhost {
     pub exchanges: BTreeMap<Arc<str>, Exchange>,
     pub policies: BTreeMap<String, NamedPolicy>,
+    pub quorum_by_default: bool,
 }
 
 /// A topic that a message is routed to, and the queue that it belongs to, if any.
@@ -54,7 +55,18 @@ impl Vhost {
         let standard = standard.into_iter().chain([("headers", Headers), ("match", Headers)]);
         let exchange =
             |(name, kind)| (format!("amq.{name}").into(), Exchange::new(ExchangeSpec::new(kind)));
-        Vhost { exchanges: standard.map(exchange).collect(), policies: BTreeMap::new() }
+        Vhost { exchanges: standard.map(exchange).collect(), ..Vhost::default() }
+    }
+
+    /// Gives a queue that names no type the default one, if it can have that.
+    pub fn complete(&self, mut spec: QueueSpec) -> QueueSpec {
+        if self.quorum_by_default
+            && spec.is_lasting()
+            && spec.arguments.get("x-queue-type").is_none()
+        {
+            spec.arguments.set("x-queue-type", "quorum");
+        }
+        spec
     }
 }
 

@@ -177,6 +177,10 @@ impl QueueSpec {
         !self.durable || self.exclusive.is_some()
     }
 
+    pub(super) fn is_lasting(&self) -> bool {
+        !self.is_transient() && !self.auto_delete
+    }
+
     pub fn kind(&self) -> &str {
         self.arguments.get("x-queue-type").and_then(Value::as_str).unwrap_or("classic")
     }
@@ -195,13 +199,10 @@ impl QueueSpec {
         );
         let known = |value: &Value| matches!(value.as_str()?, "classic" | "quorum").then_some(());
         self.settings().read("queue-type", "supported; there are classic and quorum", known)?;
-        if self.kind() == "quorum" {
-            let lasting = self.durable && self.exclusive.is_none() && !self.auto_delete;
-            require!(
-                lasting,
-                "a quorum queue must be durable, and neither exclusive nor auto-delete"
-            );
-        }
+        require!(
+            self.kind() != "quorum" || self.is_lasting(),
+            "a quorum queue must be durable, and neither exclusive nor auto-delete"
+        );
         let has = |name| self.arguments.get(name).is_some();
         require!(
             has("x-dead-letter-exchange") || !has("x-dead-letter-routing-key"),

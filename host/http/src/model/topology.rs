@@ -14,6 +14,14 @@ pub struct VhostView {
     pub name: String,
     pub queues: usize,
     pub exchanges: usize,
+    pub default_queue_type: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VhostOptions {
+    /// `classic` or `quorum`: the type of a durable queue that is declared without one.
+    pub default_queue_type: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

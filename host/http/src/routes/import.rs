@@ -166,10 +166,13 @@ impl Item {
                     .and_then(|metadata| metadata.get("default_queue_type"));
                 let default_type =
                     metadata.or(self.fields.get("default_queue_type")).and_then(Value::as_str);
-                if matches!(default_type, Some("quorum" | "stream")) {
+                let default_queue_type = default_type
+                    .filter(|kind| ["classic", "quorum"].contains(kind))
+                    .map(String::from);
+                if default_type == Some("stream") {
                     self.skip("default_queue_type");
                 }
-                Command::CreateVhost { name: name.local }
+                Command::CreateVhost { name: name.local, default_queue_type }
             }
             "policy" => {
                 let mut body: PolicyBody =

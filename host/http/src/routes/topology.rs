@@ -12,7 +12,8 @@ use crate::Api;
 use crate::error::Result;
 use crate::extract::{Input, Named, Path, Vhost};
 use crate::model::{
-    BindingBody, DestinationType, ExchangeOptions, ExchangeView, PolicyBody, PolicyView, VhostView,
+    BindingBody, DestinationType, ExchangeOptions, ExchangeView, PolicyBody, PolicyView,
+    VhostOptions, VhostView,
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -35,15 +36,21 @@ async fn list_vhosts(State(api): State<Api>) -> Result<Json<Vec<VhostView>>> {
             name: name.to_string(),
             queues: catalog.subscriptions.within(name).count(),
             exchanges: vhost.exchanges.len(),
+            default_queue_type: if vhost.quorum_by_default { "quorum" } else { "classic" }.into(),
         });
         Ok(views.collect())
     })?))
 }
 
-/// Create a vhost
-#[utoipa::path(put, path = "/v1/vhosts/{name}", params(("name" = String, Path)), responses((status = 204)))]
-async fn create_vhost(State(api): State<Api>, Path(name): Path<String>) -> Result<StatusCode> {
-    api.change(Command::CreateVhost { name: name.into() }).await
+/// Create a vhost, or change its default queue type
+#[utoipa::path(put, path = "/v1/vhosts/{name}", params(("name" = String, Path)),
+    request_body = VhostOptions, responses((status = 204)))]
+async fn create_vhost(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    Input(VhostOptions { default_queue_type }): Input<VhostOptions>,
+) -> Result<StatusCode> {
+    api.change(Command::CreateVhost { name: name.into(), default_queue_type }).await
 }
 
 /// Delete a vhost and everything in it
