@@ -68,7 +68,7 @@ impl Broker {
         let start = self.resolve(from, topics).await?;
         let command =
             Command::Deploy { name: name.clone(), deployment: deployment.into(), code, start };
-        Ok(self.shared.admit(&mut vec![command]).await?.done().await?.messages())
+        Ok(self.shared.admit(&mut vec![command], &mut Vec::new()).await?.done().await?.messages())
     }
 
     /// The code of a plugin that a handler runs, or could roll back to.

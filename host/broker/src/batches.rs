@@ -6,6 +6,7 @@ use verdict_core::routing::MAX_FAN_OUT_BYTES;
 use verdict_core::{Command, PartitionId};
 use verdict_store::batch::{Builder, Header};
 
+use crate::room::Reservation;
 use crate::shared::Shared;
 use crate::{Commit, Error, Result, message};
 
@@ -27,6 +28,8 @@ pub struct Batches {
     open: BTreeMap<PartitionId, Builder>,
     closed: Vec<Command>,
     pub bytes: u64,
+    /// The room that they were given in queues that refuse overflow.
+    pub reservations: Vec<Reservation>,
 }
 
 impl Record<'_> {
@@ -76,7 +79,7 @@ impl Batches {
         self.closed.extend(
             open.map(|(partition, batch)| Command::Append { partition, batch: batch.finish() }),
         );
-        let commit = shared.admit(&mut self.closed).await?;
+        let commit = shared.admit(&mut self.closed, &mut self.reservations).await?;
         self.bytes = 0;
         Ok(commit)
     }

@@ -5,6 +5,7 @@ use std::sync::mpsc;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use verdict_core::{Command, Reply};
 
+use crate::room::Reservation;
 use crate::{Error, Result};
 
 /// One for each command. A command that is refused does not undo the others.
@@ -13,8 +14,13 @@ pub type Replies = Vec<verdict_core::Result<Reply>>;
 pub struct Proposal {
     pub commands: Vec<Command>,
     pub reply: oneshot::Sender<Result<Replies>>,
-    /// The room that admission gave it, freed when it has been applied.
-    pub room: Option<OwnedSemaphorePermit>,
+    pub admission: Option<Admission>,
+}
+
+/// The room that a proposal was given, which is freed when it has been applied.
+pub struct Admission {
+    pub _memory: OwnedSemaphorePermit,
+    pub reservations: Vec<Reservation>,
 }
 
 pub enum Work {
@@ -37,12 +43,12 @@ enum Stage {
 }
 
 impl Inbox {
-    pub fn propose(&self, commands: Vec<Command>, room: Option<OwnedSemaphorePermit>) -> Commit {
+    pub fn propose(&self, commands: Vec<Command>, admission: Option<Admission>) -> Commit {
         if commands.is_empty() {
             return Commit::empty();
         }
         let (reply, replies) = oneshot::channel();
-        match self.0.send(Work::Commit(Proposal { commands, reply, room })) {
+        match self.0.send(Work::Commit(Proposal { commands, reply, admission })) {
             Ok(()) => Commit(Stage::Pending(replies)),
             Err(_) => Commit(Stage::Over(Err(Error::Stopping))),
         }

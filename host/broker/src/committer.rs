@@ -126,7 +126,7 @@ impl Committer {
         let mut effects = Effects::default();
         let mut writer = None;
         let mut confirms = Vec::with_capacity(group.len());
-        for (Proposal { commands, reply, room }, index) in group.into_iter().zip(indexes) {
+        for (Proposal { commands, reply, mut admission }, index) in group.into_iter().zip(indexes) {
             let mut engine = shared.engine.lock();
             let mut replies = Vec::with_capacity(commands.len());
             for command in commands {
@@ -135,6 +135,9 @@ impl Committer {
                     reply => replies.push(reply),
                 }
             }
+            if let Some(admission) = &mut admission {
+                admission.reservations.clear();
+            }
             shared.checked(engine.enforce_limits())?;
             shared.send_outbox(&mut engine);
             backlog.table_bytes = engine.tables().changed_bytes();
@@ -142,13 +145,13 @@ impl Committer {
             if !effects.logs.is_empty() {
                 writer.get_or_insert_with(|| shared.logs.writer());
             }
-            confirms.push((reply, replies, room));
+            confirms.push((reply, replies, admission));
         }
         if let Some(mut writer) = writer {
             writer.apply(effects.logs)?;
         }
 
-        for (reply, replies, _room) in confirms {
+        for (reply, replies, _admission) in confirms {
             let _ = reply.send(Ok(replies));
         }
         self.announce(&effects.events);

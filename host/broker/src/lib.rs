@@ -22,6 +22,7 @@ mod push;
 mod queue;
 mod reaper;
 mod retention;
+mod room;
 mod route;
 mod shared;
 mod signal;

@@ -8,6 +8,7 @@ use verdict_core::{Name, Offset, PartitionId, Reply, SubscriptionId, Topic};
 use verdict_store::batch::Header;
 
 use crate::batches::{Batches, Record};
+use crate::room::{Amount, Turn};
 use crate::{Broker, Commit, Error, Result, message};
 
 const MAX_BUFFERING: Duration = Duration::from_millis(20);
@@ -110,15 +111,15 @@ impl Publisher {
     async fn propose(&mut self) -> Result<Commit> {
         let (mut batches, tally) =
             (std::mem::take(&mut self.batches), std::mem::take(&mut self.buffered));
-        let shared = &self.broker.shared;
-        let Some(queue) = self.strict_queue else { return batches.propose(shared).await };
-        let _gate = shared.overflow_gate.lock().await;
-        if !self.broker.room_in(queue).await?.take(tally.messages, tally.body_bytes) {
-            return Err(Error::QueueFull(self.topic.name.clone()));
+        if let Some(queue) = self.strict_queue {
+            let mut turn = Turn::await_next(&self.broker).await;
+            let amount = Amount { messages: tally.messages, bytes: tally.body_bytes };
+            if !turn.take(queue, amount).await? {
+                return Err(Error::QueueFull(self.topic.name.clone()));
+            }
+            batches.reservations.push(turn.end());
         }
-        let mut commit = batches.propose(shared).await?;
-        commit.finish().await;
-        Ok(commit)
+        batches.propose(&self.broker.shared).await
     }
 
     /// Commits the one message that was pushed, and returns its offset once it is durable.

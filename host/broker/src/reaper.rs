@@ -38,29 +38,6 @@ struct Agenda {
 /// weight. That run only moves forward, so each message is weighed coming and going, and no more.
 type Scales = HashMap<SubscriptionId, BTreeMap<PartitionId, (Range<Offset>, u64)>>;
 
-/// What a queue that refuses overflow can still take.
-#[derive(Clone, Copy)]
-pub struct Room {
-    /// So many go straight to consumers, and take up no room.
-    awaited: u64,
-    messages: u64,
-    bytes: u64,
-}
-
-impl Room {
-    const ENDLESS: Room = Room { awaited: 0, messages: u64::MAX, bytes: u64::MAX };
-
-    pub fn take(&mut self, messages: u64, bytes: u64) -> bool {
-        if let Some(awaited) = self.awaited.checked_sub(messages) {
-            self.awaited = awaited;
-            return true;
-        }
-        let left =
-            self.messages.checked_sub(messages - self.awaited).zip(self.bytes.checked_sub(bytes));
-        left.map(|(messages, bytes)| *self = Room { awaited: 0, messages, bytes }).is_some()
-    }
-}
-
 impl Reaper {
     pub fn review_by(&self, id: SubscriptionId, time: Timestamp) {
         self.agenda.lock().due.entry(id).and_modify(|due| *due = time.min(*due)).or_insert(time);
@@ -109,34 +86,6 @@ impl Broker {
             self.blocking(move |shared| shared.review(id)).await?;
         }
         Ok(())
-    }
-
-    pub(crate) async fn room_in(&self, id: SubscriptionId) -> Result<Room> {
-        let measure = move |shared: &Arc<Shared>| {
-            let (limits, max_bytes, appetite, length) = shared.dispatch(id, |d, _| {
-                Ok((
-                    d.subscription.limits(),
-                    d.subscription.queue.rules.max_bytes,
-                    d.appetite(),
-                    d.length()?,
-                ))
-            })?;
-            let staying = length.saturating_sub(appetite);
-            let mut room = Room { awaited: appetite.saturating_sub(length), ..Room::ENDLESS };
-            if let Some(max) = limits.max_length {
-                room.messages = max.saturating_sub(staying);
-            }
-            if let Some(max) = max_bytes {
-                let scales = &mut shared.reaper.scales.lock();
-                let used = if staying > 0 { shared.weigh(id, scales)? } else { 0 };
-                room.bytes = max.saturating_sub(used);
-            }
-            Ok(room)
-        };
-        match self.blocking(measure).await {
-            Err(Error::Refused(_)) => Ok(Room::ENDLESS),
-            room => room,
-        }
     }
 }
 
@@ -234,6 +183,10 @@ impl Shared {
     }
 
     /// The bytes in the bodies of a queue's free messages.
+    pub fn weight_of(&self, id: SubscriptionId) -> Result<u64> {
+        self.weigh(id, &mut self.reaper.scales.lock())
+    }
+
     fn weigh(&self, id: SubscriptionId, scales: &mut Scales) -> Result<u64> {
         let (mut total, mut known) = (0, scales.remove(&id).unwrap_or_default());
         for (_, partition) in self.dispatch(id, |d, _| d.lengths())? {

@@ -1,18 +1,16 @@
 //! Publishing through exchanges, for clients and for dead letters.
 
 use std::borrow::Cow;
-use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tokio::sync::OwnedMutexGuard;
 use verdict_core::amqp::{Cause, DeathRecord, ENVELOPE_HEADER, Envelope, Properties, Value};
 use verdict_core::routing::{DeadLetterRoute, Overflow, Routable, Target};
 use verdict_core::{Batch, Name, PartitionId, SubscriptionId};
 use verdict_store::batch::{Builder, Header};
 
 use crate::batches::{Batches, Record};
-use crate::reaper::Room;
+use crate::room::{Amount, Turn};
 use crate::shared::Shared;
 use crate::{Broker, Commit, Result};
 
@@ -44,9 +42,8 @@ pub struct Router {
     batches: Batches,
     targets: Vec<Target>,
     spread: u32,
-    /// Held from measuring the room in a queue that refuses overflow until what fills it is applied.
-    gate: Option<OwnedMutexGuard<()>>,
-    rooms: HashMap<SubscriptionId, Room>,
+    /// Held from the first message for a queue that refuses overflow, until the flush.
+    turn: Option<Turn>,
 }
 
 impl Routed<'_> {
@@ -153,15 +150,14 @@ impl Routed<'_> {
 
 impl Broker {
     pub fn router(&self, vhost: Arc<str>) -> Router {
-        let (batches, targets, gate, rooms) = Default::default();
+        let (broker, spread) = (self.clone(), fastrand::u32(..));
         Router {
-            broker: self.clone(),
+            broker,
             vhost,
-            batches,
-            targets,
-            spread: fastrand::u32(..),
-            gate,
-            rooms,
+            batches: Batches::default(),
+            targets: Vec::new(),
+            spread,
+            turn: None,
         }
     }
 }
@@ -179,7 +175,7 @@ impl Router {
         let mut routing = Routing::Accepted;
         for at in (0..self.targets.len()).rev() {
             if let Target { queue: Some(queue), refuses_overflow: true, .. } = self.targets[at]
-                && !self.room_in(queue).await?.take(1, message.body.len() as u64)
+                && !self.take_room(queue, message.body.len() as u64).await?
             {
                 routing = Routing::Refused;
                 self.targets.remove(at);
@@ -192,14 +188,12 @@ impl Router {
         Ok(routing)
     }
 
-    async fn room_in(&mut self, queue: SubscriptionId) -> Result<&mut Room> {
-        if self.gate.is_none() {
-            self.gate = Some(self.broker.shared.overflow_gate.clone().lock_owned().await);
-        }
-        Ok(match self.rooms.entry(queue) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(self.broker.room_in(queue).await?),
-        })
+    async fn take_room(&mut self, queue: SubscriptionId, bytes: u64) -> Result<bool> {
+        let turn = match &mut self.turn {
+            Some(turn) => turn,
+            none => none.insert(Turn::await_next(&self.broker).await),
+        };
+        turn.take(queue, Amount { messages: 1, bytes }).await
     }
 
     fn dead_letter_refused(&mut self, queue: SubscriptionId, message: &Routed<'_>) {
@@ -224,13 +218,12 @@ impl Router {
     /// Forgets what is buffered.
     pub fn discard(&mut self) {
         self.batches = Batches::default();
-        self.rooms.clear();
-        self.gate = None;
+        self.turn = None;
     }
 
     /// Whether other publishers are waiting for it to flush.
     pub fn holds_others_up(&self) -> bool {
-        self.gate.is_some()
+        self.turn.is_some()
     }
 
     pub fn buffered_bytes(&self) -> u64 {
@@ -239,12 +232,7 @@ impl Router {
 
     /// Sends what is buffered to the journal. After an error it is still buffered.
     pub async fn flush(&mut self) -> Result<Commit> {
-        let gate = self.gate.take();
-        self.rooms.clear();
-        let mut commit = self.batches.propose(&self.broker.shared).await?;
-        if gate.is_some() {
-            commit.finish().await;
-        }
-        Ok(commit)
+        self.batches.reservations.extend(self.turn.take().map(Turn::end));
+        self.batches.propose(&self.broker.shared).await
     }
 }

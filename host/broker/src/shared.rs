@@ -9,9 +9,10 @@ use verdict_store::{Folder, Logs, PagedTables};
 
 use crate::alarm::Alarm;
 use crate::clock::Clock;
-use crate::commit::{Inbox, Work};
+use crate::commit::{Admission, Inbox, Work};
 use crate::push::Rosters;
 use crate::reaper::{self, Reaper};
+use crate::room::{Reservation, Reservations};
 use crate::signal::Signals;
 use crate::{Commit, Config, Error, Result};
 
@@ -31,8 +32,7 @@ pub struct Shared {
     pub retention_alarm: Alarm,
     pub reaper: Reaper,
     pub rosters: Rosters,
-    /// Publishers to queues that refuse overflow take turns, so that two cannot fill the same room.
-    pub overflow_gate: Arc<tokio::sync::Mutex<()>>,
+    pub reservations: Reservations,
     pub failure: watch::Sender<Option<String>>,
     room: Arc<Semaphore>,
     folder: Folder,
@@ -60,7 +60,7 @@ impl Shared {
             retention_alarm: Alarm::default(),
             reaper: Reaper::default(),
             rosters: Rosters::default(),
-            overflow_gate: Arc::default(),
+            reservations: Reservations::default(),
             failure: watch::Sender::default(),
             room: Arc::new(Semaphore::new(ADMITTED_BYTES as usize)),
             folder,
@@ -150,7 +150,11 @@ impl Shared {
 
     /// Proposes commands that add to the store, once there is room in memory and on disk.
     /// They are taken only if that succeeds.
-    pub async fn admit(&self, commands: &mut Vec<Command>) -> Result<Commit> {
+    pub async fn admit(
+        &self,
+        commands: &mut Vec<Command>,
+        reservations: &mut Vec<Reservation>,
+    ) -> Result<Commit> {
         let bytes: u64 = commands.iter().map(Command::payload_bytes).sum();
         let room = self.room.clone().acquire_many_owned(bytes.min(ADMITTED_BYTES) as u32).await;
         let room = room.expect("the semaphore is never closed");
@@ -158,7 +162,8 @@ impl Shared {
         if bytes > 0 {
             self.check_disk(admitted.max(bytes), self.config.disk_reserve_bytes)?;
         }
-        Ok(self.inbox.propose(std::mem::take(commands), Some(room)))
+        let admission = Admission { _memory: room, reservations: std::mem::take(reservations) };
+        Ok(self.inbox.propose(std::mem::take(commands), Some(admission)))
     }
 
     /// Fails if storing `bytes` would leave less than `reserve` free.

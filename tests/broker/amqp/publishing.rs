@@ -181,3 +181,20 @@ fn direct_replies_need_exactly_one_consumer_with_automatic_acks() {
     wire.send(&[publish("", "q"), header(0, &[&[2, 0][..], &short(REPLY_TO)].concat())].concat());
     assert_eq!(wire.closed(), Closed::Channel(406));
 }
+
+#[test]
+fn racing_publishers_fill_a_queue_that_refuses_overflow_exactly() {
+    for (limit, value) in [("x-max-length", 150), ("x-max-length-bytes", 600)] {
+        let (broker, client) =
+            with_queue(json!({ limit: value, "x-overflow": "reject-publish" }), "");
+        let publishers: Vec<_> = (0..8).map(|_| Client::connect(&broker)).collect();
+        let publish = |publisher: &Client| {
+            (0..19).filter(|_| publisher.publish("", "q", "four").is_ack()).count()
+        };
+        let accepted: usize = std::thread::scope(|scope| {
+            let racers: Vec<_> = publishers.iter().map(|p| scope.spawn(|| publish(p))).collect();
+            racers.into_iter().map(|racer| racer.join().unwrap()).sum()
+        });
+        assert_eq!((accepted, client.ready("q")), (150, 150), "{limit}");
+    }
+}
