@@ -138,13 +138,14 @@ impl Committer {
             if let Some(admission) = &mut admission {
                 admission.reservations.clear();
             }
-            shared.checked(engine.enforce_limits())?;
-            shared.send_outbox(&mut engine);
-            backlog.table_bytes = engine.tables().changed_bytes();
-            // Whoever learns of new messages from the engine must wait until they are in the logs.
+            // Whoever learns of new messages, from the engine or its outbox, must wait until they
+            // are in the logs.
             if !effects.logs.is_empty() {
                 writer.get_or_insert_with(|| shared.logs.writer());
             }
+            shared.checked(engine.enforce_limits())?;
+            shared.send_outbox(&mut engine);
+            backlog.table_bytes = engine.tables().changed_bytes();
             confirms.push((reply, replies, admission));
         }
         if let Some(mut writer) = writer {

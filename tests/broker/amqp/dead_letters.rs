@@ -229,3 +229,11 @@ fn a_ttl_of_zero_spares_what_a_consumer_has_room_for_however_long_the_sync_takes
     }
     assert_eq!(client.ready("dlq"), 0);
 }
+
+#[test]
+fn messages_that_are_pushed_out_as_they_arrive_are_dead_lettered_without_a_hitch() {
+    let (broker, client) = with_dead_letters(json!({ "x-max-length": 0 }));
+    client.fill("q", &"a ".repeat(1500));
+    client.await_ready("dlq", 1500);
+    assert!(!broker.log().contains("held up"), "{}", broker.log());
+}
