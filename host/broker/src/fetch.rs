@@ -7,6 +7,7 @@ use tokio::time::{Instant, timeout_at};
 use verdict_core::{Name, Offset};
 
 use crate::message::{Budget, Source};
+use crate::retention::retry_if_gone;
 use crate::shared::Shared;
 use crate::signal::Subject;
 use crate::{Broker, Error, Messages, Result};
@@ -73,14 +74,6 @@ impl Broker {
             })
         })
         .await
-    }
-}
-
-/// Retention may drop messages between a look at the state and the read. A new look will skip them.
-fn retry_if_gone<T>(read: impl Fn() -> Result<T>) -> Result<T> {
-    match read() {
-        Err(Error::Store(verdict_store::Error::Gone)) => read(),
-        result => result,
     }
 }
 

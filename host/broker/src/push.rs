@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use verdict_core::{self as rules, Command, Lease, Roster, Seat, SubscriptionId, Timestamp};
+use verdict_core::{self as rules, Lease, Roster, Seat, SubscriptionId, Timestamp};
 
 use crate::shared::Shared;
 use crate::signal::Subject;
@@ -127,12 +127,14 @@ impl Place {
         let Some(member) = self.roster.lock().leave(self.seat) else { return };
         member.consumer.detach();
         self.poke();
-        let spent = self.broker.shared.dispatch(self.queue, |dispatcher, _| {
-            Ok(dispatcher.subscription.queue.spec.auto_delete && dispatcher.attached() == 0)
+        let retired = self.broker.shared.propose(self.queue, |dispatcher, _| {
+            if dispatcher.subscription.queue.spec.auto_delete && dispatcher.attached() == 0 {
+                dispatcher.retire();
+            }
+            Ok(())
         });
-        if matches!(spent, Ok(true)) {
-            // It fails only if the queue has gone already, or a handler has taken it up.
-            let _ = self.broker.commit(Command::DeleteQueue { id: self.queue }).await;
+        if let Ok(((), mut commit)) = retired {
+            commit.finish().await;
         }
     }
 }

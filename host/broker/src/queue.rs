@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use verdict_core::{self as rules, Lease, Offset, SubscriptionId, Verdict};
 
+use crate::retention::retry_if_gone;
+use crate::shared::Shared;
 use crate::signal::Subject;
 use crate::{Broker, Claim, Commit, Messages, Result};
 
@@ -30,10 +32,15 @@ pub struct QueueCounts {
 impl Broker {
     /// Counts a queue's messages and consumers. This is a use of it, and puts off its expiry.
     pub async fn queue_counts(&self, id: SubscriptionId) -> Result<QueueCounts> {
-        self.shared.dispatch(id, |dispatcher, now| {
+        let ((), mut deletion) = self.shared.propose(id, |dispatcher, now| {
             dispatcher.touch(now);
+            if dispatcher.is_retiring() {
+                // It is too late to save it. Proposing that again is a way to wait for the outcome.
+                dispatcher.retire();
+            }
             Ok(())
         })?;
+        deletion.finish().await;
         self.review(id).await?;
         self.shared.dispatch(id, |d, now| {
             let appended = d.state().appended_to(d.subscription);
@@ -49,7 +56,7 @@ impl Broker {
     ) -> Result<Option<(Arc<Lease>, Messages, u64)>> {
         let left = self.queue_counts(id).await?.ready.saturating_sub(1);
         let identity = rules::Consumer { pushed: true, ..rules::Consumer::named(name, id) };
-        self.blocking(move |shared| {
+        let take = move |shared: &Arc<Shared>| {
             while let Ok(claim) = Claim::try_take(shared, &identity, 1, None)? {
                 let (messages, commit) = claim.hand_over(0, |messages| messages.len().min(1))?;
                 if messages.count() > 0 {
@@ -61,8 +68,8 @@ impl Broker {
                 commit.wait();
             }
             Ok(None)
-        })
-        .await
+        };
+        self.blocking(move |shared| retry_if_gone(|| take(shared))).await
     }
 
     /// `offsets` must be ascending. Once the commit is done, the queue shows the result.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use verdict_core::amqp::Cause;
-use verdict_core::{Command, Lease, Offset, PartitionId, SHORTEST_TTL, SubscriptionId, Timestamp};
+use verdict_core::{Lease, Offset, PartitionId, SHORTEST_TTL, SubscriptionId, Timestamp};
 
 use crate::alarm::Alarm;
 use crate::message::Source;
@@ -83,7 +83,7 @@ impl Broker {
     /// Enforces a queue's limits now, so that what is counted or got next is exact.
     pub(crate) async fn review(&self, id: SubscriptionId) -> Result<()> {
         if self.shared.dispatch(id, |dispatcher, _| Ok(dispatcher.needs_review()))? {
-            self.blocking(move |shared| shared.review(id)).await?;
+            self.blocking(move |shared| retention::retry_if_gone(|| shared.review(id))).await?;
         }
         Ok(())
     }
@@ -101,14 +101,10 @@ impl Shared {
             let lengths = if d.appetite() == 0 { d.lengths()? } else { Vec::new() };
             let excess_goes = !d.subscription.refuses_overflow() && !lengths.is_empty();
             let max_bytes = d.subscription.queue.rules.max_bytes.filter(|_| excess_goes);
-            Ok((d.subscription.limits().ttl, max_bytes, d.expiry(now), lengths))
+            Ok((d.subscription.limits().ttl, max_bytes, d.retire_if_expired(now), lengths))
         });
         let (ttl, max_bytes, mut next, lengths) = look.inspect_err(|_| _ = scales.remove(&id))?;
         let now = self.clock.now();
-        if next.is_some_and(|expiry| expiry <= now) {
-            self.inbox.propose(vec![Command::DeleteQueue { id }], None);
-            return Ok(());
-        }
         for &(_, partition) in lengths.iter().filter(|(length, _)| *length > 0) {
             next = Timestamp::soonest(next, self.expire(id, partition, ttl)?);
         }
@@ -184,7 +180,7 @@ impl Shared {
 
     /// The bytes in the bodies of a queue's free messages.
     pub fn weight_of(&self, id: SubscriptionId) -> Result<u64> {
-        self.weigh(id, &mut self.reaper.scales.lock())
+        retention::retry_if_gone(|| self.weigh(id, &mut self.reaper.scales.lock()))
     }
 
     fn weigh(&self, id: SubscriptionId, scales: &mut Scales) -> Result<u64> {

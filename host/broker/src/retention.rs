@@ -123,3 +123,11 @@ impl Sweep<'_> {
         Ok(by_age.max(by_size).unwrap_or(start).min(needed))
     }
 }
+
+/// Messages may be dropped between a look at the state and the read. A new look will skip them.
+pub fn retry_if_gone<T>(read: impl Fn() -> Result<T>) -> Result<T> {
+    match read() {
+        Err(Error::Store(verdict_store::Error::Gone)) => read(),
+        result => result,
+    }
+}

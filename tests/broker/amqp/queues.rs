@@ -186,3 +186,18 @@ fn higher_priorities_go_first_up_to_the_queues_maximum() {
     assert_eq!(client.drain("q"), "5* 9 3 1a 1b none 0");
     assert_eq!(client.drain("q2"), "1a 5 0 9 1b 3");
 }
+
+#[test]
+fn a_declare_that_meets_a_deletion_still_succeeds() {
+    let (broker, client) = with_queue(NONE, "");
+    let deleter = Client::connect(&broker);
+    for _ in 0..200 {
+        client.queue("q", NONE);
+        std::thread::scope(|scope| {
+            scope.spawn(|| deleter.delete("q", "").unwrap());
+            (0..5).for_each(|_| client.queue("q", NONE));
+        });
+    }
+    client.queue("q", NONE);
+    assert_eq!(client.probe("q"), 200);
+}

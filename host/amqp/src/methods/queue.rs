@@ -12,6 +12,35 @@ use crate::reply::Reply;
 use crate::reply_to::PSEUDO_QUEUE;
 use crate::session::{Session, unique_name};
 
+const MAX_DECLARE_TRIES: u32 = 10;
+
+async fn count(session: &mut Session, name: &str) -> Result<QueueCounts> {
+    let (id, owned) =
+        session.queue(name, |queue| (queue.id, queue.queue.spec.exclusive.is_some()))?;
+    if owned {
+        session.own(id);
+    }
+    Ok(session.broker.queue_counts(id).await?)
+}
+
+/// Makes a queue unless it exists, and again if it was just expiring or being deleted.
+async fn ensure(session: &mut Session, name: &str, spec: QueueSpec) -> Result<QueueCounts> {
+    let vhost = &session.terms.vhost;
+    let spec = session.broker.catalog(|catalog| Ok(catalog.vhost(vhost)?.complete(spec)))?;
+    let mut tries = 1..MAX_DECLARE_TRIES;
+    loop {
+        // Many programs declare before every publish, which should not cost a sync.
+        if !matches!(session.queue(name, |queue| queue.check_equivalent(&spec)), Ok(Ok(()))) {
+            let declare = Command::DeclareQueue { name: session.name(name), spec: spec.clone() };
+            session.broker.commit(declare).await?;
+        }
+        match count(session, name).await {
+            Err(error) if error.code == Code::NotFound && tries.next().is_some() => {}
+            counts => return counts,
+        }
+    }
+}
+
 impl Channel {
     /// An empty name stands for the queue that this channel declared last.
     pub fn queue_name<'a>(&'a self, name: &'a str) -> Result<&'a str> {
@@ -43,31 +72,12 @@ impl Channel {
             }
             name => name.to_owned(),
         };
-        if !passive {
-            let spec = QueueSpec {
-                durable,
-                exclusive: exclusive.then_some(session.id),
-                auto_delete,
-                arguments,
-            };
-            let vhost = &session.terms.vhost;
-            let spec =
-                session.broker.catalog(|catalog| Ok(catalog.vhost(vhost)?.complete(spec)))?;
-            // Many programs declare before every publish, which should not cost a sync.
-            if !matches!(session.queue(&name, |queue| queue.check_equivalent(&spec)), Ok(Ok(()))) {
-                session
-                    .broker
-                    .commit(Command::DeclareQueue { name: session.name(&name), spec })
-                    .await?;
-            }
-        }
-        let (id, owned) =
-            session.queue(&name, |queue| (queue.id, queue.queue.spec.exclusive.is_some()))?;
-        if owned {
-            session.own(id);
-        }
-        let QueueCounts { ready: messages, consumers, .. } =
-            session.broker.queue_counts(id).await?;
+        let QueueCounts { ready: messages, consumers, .. } = if passive {
+            count(session, &name).await?
+        } else {
+            let exclusive = exclusive.then_some(session.id);
+            ensure(session, &name, QueueSpec { durable, exclusive, auto_delete, arguments }).await?
+        };
         self.answer(no_wait, Reply::QueueDeclareOk { name: &name, messages, consumers });
         self.last_queue = Some(name);
         Ok(())

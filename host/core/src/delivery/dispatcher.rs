@@ -32,6 +32,7 @@ pub(super) struct Ledger {
     pub condemned: Vec<Condemned>,
     pub appetite: u64,
     pub last_used: Option<Timestamp>,
+    pub retiring: bool,
     /// The partition that each owner was last served from, so that all get their turn.
     last_served: BTreeMap<Option<Arc<str>>, PartitionId>,
 }
@@ -274,7 +275,11 @@ impl<'a> Dispatcher<'a> {
                 ledger.condemned.retain(|condemned| condemned.partition != partition);
             }
             Event::Redriven(_) => self.lane(self.subscription.dead).rescan_from(0),
-            Event::CodeRetired(_, handler) => self.forget_health(handler),
+            Event::CodeRetired(_, handler) => {
+                // If its deletion was proposed, this handler had it refused.
+                self.ledger.retiring = false;
+                self.forget_health(handler);
+            }
             _ => self.pardon_condemned(None),
         }
     }

@@ -8,7 +8,7 @@ use super::lane::Pick;
 use super::{Consumer, Dispatcher};
 use crate::amqp::Cause;
 use crate::progress::{count_offsets, take_offsets};
-use crate::{Fate, Offset, Outcome, PartitionId, Result, Timestamp};
+use crate::{Command, Fate, Offset, Outcome, PartitionId, Result, Timestamp};
 
 /// Bounds the table rows that one command touches. The rest goes in the next.
 const MAX_ROWS: usize = 8192;
@@ -127,12 +127,27 @@ impl Dispatcher<'_> {
         self.ledger.last_used = Some(now);
     }
 
-    /// When it will have been unused for too long, if it stays so.
-    pub fn expiry(&mut self, now: Timestamp) -> Option<Timestamp> {
+    /// If it has not been unused for too long, returns when it will have been.
+    pub fn retire_if_expired(&mut self, now: Timestamp) -> Option<Timestamp> {
         let after = self.subscription.queue.rules.expires?;
         if !self.ledger.attached.is_empty() {
             self.touch(now);
         }
-        Some(*self.ledger.last_used.get_or_insert(now) + after)
+        let expiry = *self.ledger.last_used.get_or_insert(now) + after;
+        if expiry <= now {
+            self.retire();
+        }
+        (expiry > now).then_some(expiry)
+    }
+
+    /// Proposes to delete it. That is refused if a handler reads it.
+    pub fn retire(&mut self) {
+        self.ledger.retiring = true;
+        self.outbox.proposals.push(Command::DeleteQueue { id: self.subscription.id });
+    }
+
+    /// Whether its deletion has been proposed, and may be on its way.
+    pub fn is_retiring(&self) -> bool {
+        self.ledger.retiring
     }
 }
