@@ -79,10 +79,8 @@ impl Session {
 
     /// Looks at a queue that this connection may use.
     pub fn queue<T>(&self, name: &str, look: impl FnOnce(&Subscription) -> T) -> Result<T> {
-        Ok(self.broker.catalog(|catalog| {
-            let queue = catalog.queue(&self.name(name))?;
-            queue.check_open_to(Some(self.id)).map(|()| look(queue))
-        })?)
+        let name = self.name(name);
+        Ok(self.broker.catalog(|catalog| catalog.queue_open_to(&name, Some(self.id)).map(look))?)
     }
 
     /// Notes an exclusive queue. Now and then, it forgets those that have gone.

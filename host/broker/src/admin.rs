@@ -1,11 +1,10 @@
 //! Administration: commands that need the leader's help to be put together.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use verdict_core::{
-    Command, Deployment, Error, Name, Offset, PartitionId, Reply, Round, Start, SubscriptionId,
-    Timestamp,
+    Command, Deployment, Error, Name, Offset, PartitionId, Reply, Start, SubscriptionId, Timestamp,
 };
 
 use crate::commit::Replies;
@@ -166,13 +165,9 @@ impl Broker {
                     "" => "dead-lettered by an operator".to_owned(),
                     failure => format!("dead-lettered by an operator after: {failure}"),
                 };
-                let mut round = Round::new(lease.clone(), HashSet::new());
-                let claim = Claim::new(shared, lease);
-                for message in claim.read(&claim.lease.offsets, 0)?.iter() {
-                    let message = message?;
-                    round.bury(offset, &reason, &claim.copier(&message));
-                }
-                claim.report(&mut round)
+                Claim::new(shared, lease).decide_all(|claim, round, message| {
+                    round.bury(offset, &reason, &claim.copier(message));
+                })
             })
             .await?;
         commit.done().await.map(drop)

@@ -32,16 +32,10 @@ pub struct Publisher {
     strict_queue: Option<SubscriptionId>,
     spread: u32,
     batches: Batches,
-    buffered: Tally,
+    buffered: Amount,
+    buffered_since: Option<Instant>,
     in_flight: VecDeque<(Commit, u64)>,
     confirmed: u64,
-}
-
-#[derive(Default)]
-struct Tally {
-    messages: u64,
-    body_bytes: u64,
-    since: Option<Instant>,
 }
 
 impl Broker {
@@ -60,7 +54,8 @@ impl Broker {
             topic,
             strict_queue,
             batches: Batches::default(),
-            buffered: Tally::default(),
+            buffered: Amount::default(),
+            buffered_since: None,
             in_flight: VecDeque::new(),
             confirmed: 0,
         })
@@ -90,9 +85,9 @@ impl Publisher {
         };
         let record = Record { key, value, headers, expiring: false };
         self.batches.push(&self.broker.shared, PartitionId { topic: self.topic.id, index }, record);
-        self.buffered.since.get_or_insert_with(Instant::now);
+        self.buffered_since.get_or_insert_with(Instant::now);
         self.buffered.messages += 1;
-        self.buffered.body_bytes += value.map_or(0, |value| value.len() as u64);
+        self.buffered.bytes += value.map_or(0, |value| value.len() as u64);
         Ok(index)
     }
 
@@ -105,15 +100,15 @@ impl Publisher {
     pub fn is_due(&self) -> bool {
         let enough = (u64::from(self.topic.partitions) << 12).clamp(512 << 10, 4 << 20);
         self.batches.bytes >= enough
-            || self.buffered.since.is_some_and(|t| t.elapsed() >= MAX_BUFFERING)
+            || self.buffered_since.is_some_and(|t| t.elapsed() >= MAX_BUFFERING)
     }
 
     async fn propose(&mut self) -> Result<Commit> {
-        let (mut batches, tally) =
+        let (mut batches, amount) =
             (std::mem::take(&mut self.batches), std::mem::take(&mut self.buffered));
+        self.buffered_since = None;
         if let Some(queue) = self.strict_queue {
             let mut turn = Turn::await_next(&self.broker).await;
-            let amount = Amount { messages: tally.messages, bytes: tally.body_bytes };
             if !turn.take(queue, amount).await? {
                 return Err(Error::QueueFull(self.topic.name.clone()));
             }

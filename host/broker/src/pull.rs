@@ -50,9 +50,7 @@ struct Gathered {
 impl Broker {
     pub async fn pull(&self, queue: &Name, pull: Pull) -> Result<Vec<Pulled>> {
         let deadline = Instant::now() + pull.wait;
-        let subscription = self.catalog(|catalog| {
-            catalog.queue(queue).and_then(|q| q.check_open_to(None).map(|()| q.id))
-        })?;
+        let subscription = self.catalog(|catalog| Ok(catalog.queue_open_to(queue, None)?.id))?;
         let identity = rules::Consumer::named(&pull.consumer, subscription);
         let consumer = Arc::new(Consumer::attach(&self.shared, identity)?);
         let mut late_passes = 0;
@@ -87,9 +85,7 @@ impl Broker {
         mut receipts: Vec<Receipt>,
         verdict: Verdict,
     ) -> Result<(usize, Vec<Receipt>)> {
-        let subscription = self.catalog(|catalog| {
-            catalog.queue(queue).and_then(|q| q.check_open_to(None).map(|()| q.id))
-        })?;
+        let subscription = self.catalog(|catalog| Ok(catalog.queue_open_to(queue, None)?.id))?;
         receipts.sort_unstable();
         receipts.dedup();
         let rule = move |shared: &Arc<Shared>| {

@@ -134,9 +134,7 @@ impl Shared {
             // The index finds these, however many there are, without reading them.
             let end = self
                 .read(|state, _| Ok(state.partitions.get(&partition).map_or(0, |log| log.end)))?;
-            let young = now - ttl.max(SHORTEST_TTL) + Duration::from_millis(1);
-            let young =
-                self.logs.first_since(partition, young)?.map_or(end, |first| first.min(end));
+            let young = self.first_after(partition, now - ttl.max(SHORTEST_TTL), end)?;
             self.dispatch(id, |d, _| {
                 d.drop_oldest(partition, young, u64::MAX, Some(Cause::Expired))
             })?;

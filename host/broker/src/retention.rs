@@ -38,6 +38,19 @@ pub fn report(error: &Error) {
     }
 }
 
+impl Shared {
+    /// The first message before `end` that was appended after `time`, or else `end`.
+    pub fn first_after(
+        &self,
+        partition: PartitionId,
+        time: Timestamp,
+        end: Offset,
+    ) -> Result<Offset> {
+        let first = self.logs.first_since(partition, time + Duration::from_millis(1))?;
+        Ok(first.map_or(end, |first| first.min(end)))
+    }
+}
+
 struct Sweep<'a> {
     shared: &'a Shared,
     now: Timestamp,
@@ -75,9 +88,7 @@ impl Sweep<'_> {
             self.next = Timestamp::soonest(self.next, Some(appended + age));
             return Ok(None);
         }
-        let first =
-            self.shared.logs.first_since(partition, self.now - age + Duration::from_millis(1))?;
-        Ok(Some(first.map_or(end, |first| first.min(end))))
+        self.shared.first_after(partition, self.now - age, end).map(Some)
     }
 
     fn trim_topics(&mut self) -> Result<()> {

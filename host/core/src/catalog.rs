@@ -220,4 +220,10 @@ impl Catalog {
     pub fn handlers_on(&self, id: SubscriptionId) -> impl Iterator<Item = &Handler> {
         self.handlers.iter().filter(move |handler| handler.subscription == id)
     }
+
+    /// A queue that is not exclusive to any connection but this one.
+    pub fn queue_open_to(&self, name: &Name, connection: Option<u64>) -> Result<&Subscription> {
+        let queue = self.queue(name)?;
+        queue.check_open_to(connection).map(|()| queue)
+    }
 }
