@@ -130,6 +130,12 @@ impl Broker {
         broker
     }
 
+    pub fn anonymous_mib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let kib = status.split_whitespace().skip_while(|word| *word != "RssAnon:").nth(1);
+        kib.unwrap().parse::<u64>().unwrap() >> 10
+    }
+
     pub fn kill(&mut self) {
         self.process.kill().unwrap();
         self.process.wait().unwrap();

@@ -280,3 +280,20 @@ fn ten_thousand_queues_each_hold_a_message() {
         assert_eq!(label(&client.try_get(queue, true).unwrap().unwrap()), queue);
     });
 }
+
+#[test]
+fn a_consumer_with_no_prefetch_holds_a_huge_queue_in_little_memory() {
+    const COUNT: usize = 500_000;
+    let (mut broker, _client) = with_queue(NONE, "");
+    broker.feed("publish q -", format!("{}\n", "x".repeat(200)).repeat(COUNT));
+    assert!(broker.terminate().success());
+    broker.revive();
+
+    let (before, mut wire) = (broker.anonymous_mib(), Wire::open(&broker));
+    wire.call(&consume("q", ""), CONSUME_OK);
+    (0..COUNT).for_each(|_| assert_eq!(wire.delivery().len(), 200));
+    assert_eq!(broker.count("q", "unacknowledged"), COUNT as u64);
+    let grown = broker.anonymous_mib().saturating_sub(before);
+    println!("holding 100 MB of messages took {grown} MiB");
+    assert!(grown < 16);
+}
