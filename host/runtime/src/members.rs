@@ -1,8 +1,12 @@
 //! Which streams a handler has, and which topics each may be given.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use verdict_node::rules::{Catalog, Handler, Source, Timestamp};
+
+/// Counted once: it reads files, and members are listed under the engine's lock.
+static CORES: LazyLock<u32> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from) as u32);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
@@ -25,7 +29,7 @@ pub fn id_prefix(started: Timestamp) -> String {
 /// The handler's streams, sorted by id.
 pub fn members(catalog: &Catalog, handler: &Handler, id_prefix: &str) -> Vec<Member> {
     let deployment = &handler.deployment;
-    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u32;
+    let cores = *CORES;
     let mut sets = Vec::new();
     let mut shared = Vec::new();
     for topic in deployment.topics() {
