@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"time"
+
+	"verdict/bench/clock"
 )
 
 // How long the broker may be silent, or not read, before the run fails.
@@ -136,6 +138,6 @@ func (c *conn) fill() error {
 	c.socket.SetReadDeadline(time.Now().Add(patience))
 	n, err := c.socket.Read(c.in[c.end:])
 	c.end += n
-	c.readAt = now()
+	c.readAt = clock.Now()
 	return err
 }

@@ -3,14 +3,16 @@ package main
 import (
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"time"
+
+	"verdict/bench/clock"
+	"verdict/bench/report"
 )
 
 // latency publishes on a fixed schedule. Every delay is measured from the time at which the
 // message was due, so a stall counts against all the messages that it holds up.
-func latency(s *session, o options) ([]figure, error) {
+func latency(s *session, o options) ([]report.Figure, error) {
 	interval := time.Second / time.Duration(o.rate)
 	skipped := int(o.warmUp / interval)
 	count := skipped + int(o.duration/interval)
@@ -24,13 +26,13 @@ func latency(s *session, o options) ([]figure, error) {
 	var start time.Duration
 	due := func(n int) time.Duration { return start + time.Duration(n)*interval }
 	publish := func() error {
-		if err := sharpenSleeps(); err != nil {
+		if err := clock.SharpenSleeps(); err != nil {
 			return err
 		}
-		start = now()
+		start = clock.Now()
 		for next := 0; next < count; {
-			sleepUntil(due(next))
-			woke := now()
+			clock.SleepUntil(due(next))
+			woke := clock.Now()
 			overdue := min(int((woke-start)/interval)+1, count) - next
 			if err := s.publisher.publish(uint64(overdue)); err != nil {
 				return err
@@ -45,22 +47,16 @@ func latency(s *session, o options) ([]figure, error) {
 		return nil, err
 	}
 
-	var figures []figure
-	summarise := func(what string, times []time.Duration, percentiles ...float64) {
+	summarise := func(what string, times []time.Duration, percentiles ...float64) []report.Figure {
 		for n := range times {
 			times[n] -= due(n)
 		}
-		delays := times[skipped:]
-		slices.Sort(delays)
-		for _, p := range percentiles {
-			rank := int(math.Ceil(p * float64(len(delays)) / 100))
-			name := fmt.Sprintf("%s at %d/s, p%g", what, o.rate, p)
-			figures = append(figures, figure{o.label, name, milliseconds, delays[rank-1].Seconds() * 1000})
-		}
+		return report.Percentiles(fmt.Sprintf("%s at %d/s", what, o.rate), times[skipped:], percentiles...)
 	}
-	summarise("Delivery latency", consumedAt, 50, 99, 99.9)
-	summarise("Confirm latency", confirmedAt, 50, 99)
-	// How late the benchmark itself was. The latencies include it.
-	summarise(pacingError, sentAt, 50, 99)
-	return figures, nil
+	return slices.Concat(
+		summarise("Delivery latency", consumedAt, 50, 99, 99.9),
+		summarise("Confirm latency", confirmedAt, 50, 99),
+		// How late the benchmark itself was. The latencies include it.
+		summarise(report.PacingError, sentAt, 50, 99),
+	), nil
 }

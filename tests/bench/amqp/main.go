@@ -6,13 +6,14 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"runtime"
 	"time"
+
+	"verdict/bench/report"
 )
 
 const usage = `usage: amqp-bench throughput|latency -addr HOST:PORT [FLAGS]   print figures as JSON lines
@@ -33,7 +34,7 @@ func main() {
 		case "latency":
 			err = measure(latency, os.Args[2:])
 		case "report":
-			err = report(os.Stdin, os.Stdout)
+			err = tabulate()
 		}
 	}
 	if err != nil {
@@ -65,7 +66,7 @@ func parseOptions(args []string) (o options, err error) {
 	return o, err
 }
 
-func measure(mode func(*session, options) ([]figure, error), args []string) error {
+func measure(mode func(*session, options) ([]report.Figure, error), args []string) error {
 	o, err := parseOptions(args)
 	if err != nil {
 		return err
@@ -80,11 +81,13 @@ func measure(mode func(*session, options) ([]figure, error), args []string) erro
 	if err != nil {
 		return blame(o.label, err)
 	}
-	encoder := json.NewEncoder(os.Stdout)
-	for _, f := range figures {
-		if err := encoder.Encode(f); err != nil {
-			return err
-		}
+	return report.Write(os.Stdout, o.label, figures)
+}
+
+func tabulate() error {
+	figures, err := report.Read(os.Stdin)
+	if err == nil {
+		report.Tabulate(os.Stdout, figures)
 	}
-	return nil
+	return err
 }

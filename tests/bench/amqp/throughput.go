@@ -4,13 +4,16 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"verdict/bench/clock"
+	"verdict/bench/report"
 )
 
 // throughput publishes as fast as the window allows, and counts the messages that are both
 // confirmed and consumed. A backlog is drained and checked afterwards, but earns nothing.
-func throughput(s *session, o options) ([]figure, error) {
+func throughput(s *session, o options) ([]report.Figure, error) {
 	completed := func() (uint64, time.Duration) {
-		return min(s.publisher.confirmed.Load(), s.consumer.consumed.Load()), now()
+		return min(s.publisher.confirmed.Load(), s.consumer.consumed.Load()), clock.Now()
 	}
 	var stop atomic.Bool
 	rate := make(chan float64, 1)
@@ -31,5 +34,6 @@ func throughput(s *session, o options) ([]figure, error) {
 	if err := s.run(publish, nil, nil); err != nil {
 		return nil, err
 	}
-	return []figure{{o.label, fmt.Sprintf("Throughput at %d B", o.size), perSecond, <-rate}}, nil
+	name := fmt.Sprintf("Throughput at %d B", o.size)
+	return []report.Figure{{Name: name, Unit: report.PerSecond, Value: <-rate}}, nil
 }

@@ -1,32 +1,32 @@
-package main
+package report
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 )
 
-const (
-	perSecond    = "messages/s"
-	milliseconds = "ms"
-
-	// Describes the benchmark and not the broker, so it gets no ratio.
-	pacingError = "Pacing error"
-)
-
-// A figure is one measurement from one run.
-type figure struct {
-	Broker string  `json:"broker"`
-	Name   string  `json:"name"`
-	Unit   string  `json:"unit"`
-	Value  float64 `json:"value"`
+// Tabulate prints a table for each that the figures name. It compares the first broker with the others.
+func Tabulate(out io.Writer, figures []Figure) {
+	var titles []string
+	tables := map[string][]Figure{}
+	for _, f := range figures {
+		titles = appendNew(titles, f.Table)
+		tables[f.Table] = append(tables[f.Table], f)
+	}
+	for i, title := range titles {
+		if i > 0 {
+			fmt.Fprintln(out)
+		}
+		if title != "" {
+			fmt.Fprintf(out, "### %s\n\n", title)
+		}
+		table(out, tables[title])
+	}
 }
 
-// report turns figures into a Markdown table that compares the first broker with the others.
-func report(in io.Reader, out io.Writer) error {
+func table(out io.Writer, figures []Figure) {
 	type row struct{ name, unit string }
 	type cell struct {
 		row
@@ -35,17 +35,10 @@ func report(in io.Reader, out io.Writer) error {
 	var rows []row
 	var brokers []string
 	values := map[cell][]float64{}
-	for decoder := json.NewDecoder(in); decoder.More(); {
-		var f figure
-		if err := decoder.Decode(&f); err != nil {
-			return err
-		}
+	for _, f := range figures {
 		at := cell{row{f.Name, f.Unit}, f.Broker}
 		rows, brokers = appendNew(rows, at.row), appendNew(brokers, at.broker)
 		values[at] = append(values[at], f.Value)
-	}
-	if len(brokers) == 0 {
-		return errors.New("no figures to report")
 	}
 
 	line := func(cells []string) { fmt.Fprintf(out, "| %s |\n", strings.Join(cells, " | ")) }
@@ -63,14 +56,13 @@ func report(in io.Reader, out io.Writer) error {
 		for _, other := range brokers[1:] {
 			ours, theirs := values[cell{r, brokers[0]}], values[cell{r, other}]
 			ratio := ""
-			if len(ours) > 0 && len(theirs) > 0 && !strings.HasPrefix(r.name, pacingError) {
-				ratio = fmt.Sprintf("%.2fx", median(ours)/median(theirs))
+			if len(ours) > 0 && len(theirs) > 0 && !strings.HasPrefix(r.name, PacingError) {
+				ratio = fmt.Sprintf("%.2fx", Median(ours)/Median(theirs))
 			}
 			cells = append(cells, ratio)
 		}
 		line(cells)
 	}
-	return nil
 }
 
 func appendNew[T comparable](list []T, item T) []T {
@@ -80,7 +72,8 @@ func appendNew[T comparable](list []T, item T) []T {
 	return append(list, item)
 }
 
-func median(values []float64) float64 {
+// Median sorts values, of which there must be some.
+func Median(values []float64) float64 {
 	slices.Sort(values)
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
@@ -90,12 +83,15 @@ func spread(values []float64, unit string) string {
 		return ""
 	}
 	return fmt.Sprintf("%s (%s–%s)",
-		number(median(values), unit), number(slices.Min(values), unit), number(slices.Max(values), unit))
+		number(Median(values), unit), number(slices.Min(values), unit), number(slices.Max(values), unit))
 }
 
 func number(value float64, unit string) string {
-	if unit == milliseconds {
+	if unit == Milliseconds {
 		return fmt.Sprintf("%.2f", value)
+	}
+	if value < 10 {
+		return fmt.Sprintf("%.1f", value)
 	}
 	digits := fmt.Sprintf("%.0f", value)
 	for i := len(digits) - 3; i > 0; i -= 3 {

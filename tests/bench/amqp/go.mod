@@ -1,3 +1,0 @@
-module verdict/bench/amqp
-
-go 1.22
