@@ -12,35 +12,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// Only a failing test waits this long.
-const patience = 20 * time.Second
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func next[T any](t *testing.T, from <-chan T) T {
-	t.Helper()
-	select {
-	case value, open := <-from:
-		equal(t, "still open", open, true)
-		return value
-	case <-time.After(patience):
-		t.Fatal("nothing came")
-		panic("unreachable")
-	}
-}
-
 func connect(t *testing.T) (*amqp.Connection, *amqp.Channel) {
 	t.Helper()
 	connection, err := amqp.Dial(os.Getenv("AMQP_URL"))
@@ -118,7 +89,7 @@ func expect(t *testing.T, from <-chan amqp.Delivery, number int, redelivered boo
 	return delivery
 }
 
-func TestEveryPublishIsConfirmed(t *testing.T) {
+func TestAmqpEveryPublishIsConfirmed(t *testing.T) {
 	const count = 1000
 	q := declare(t)
 	confirms := q.channel.NotifyPublish(make(chan amqp.Confirmation, count))
@@ -129,7 +100,7 @@ func TestEveryPublishIsConfirmed(t *testing.T) {
 	q.await(count, 0)
 }
 
-func TestQosFreesOneSlotForEachAck(t *testing.T) {
+func TestAmqpQosFreesOneSlotForEachAck(t *testing.T) {
 	q := declare(t)
 	q.fill(10)
 	_, deliveries := q.consume(3)
@@ -144,7 +115,7 @@ func TestQosFreesOneSlotForEachAck(t *testing.T) {
 	q.await(3, 1)
 }
 
-func TestWorkQueueGivesEachJobToOneFreeConsumer(t *testing.T) {
+func TestAmqpWorkQueueGivesEachJobToOneFreeConsumer(t *testing.T) {
 	const count = 100
 	q := declare(t)
 	slowConnection, slow := q.consume(1)
@@ -167,7 +138,7 @@ func TestWorkQueueGivesEachJobToOneFreeConsumer(t *testing.T) {
 	q.await(0, 0)
 }
 
-func TestUnackedMessagesReturnInPlaceWhenTheConnectionCloses(t *testing.T) {
+func TestAmqpUnackedMessagesReturnInPlaceWhenTheConnectionCloses(t *testing.T) {
 	q := declare(t)
 	q.fill(6)
 	connection, deliveries := q.consume(3)
