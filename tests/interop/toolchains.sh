@@ -1,8 +1,8 @@
-# Sourced by the run script. For each language, prepare_* installs the pinned clients, then lints and
-# builds the tests, all under $out; run_* runs those of them that match $ONLY.
+# Sourced by the run script. For each language, prepare_* installs the pinned clients, then lints
+# and builds the tests, all under $out; run_* runs those of them that match $ONLY.
 export PYTHONDONTWRITEBYTECODE=1 RUFF_NO_CACHE=true NODE_PATH=$out/node/node_modules
 
-# install DIR PINS COMMAND: fill DIR by running COMMAND, unless it was already filled from these PINS.
+# install DIR PINS COMMAND: fill DIR by running COMMAND, unless these PINS already filled it.
 install() {
   cmp -s "$2" "$1/.pins" && return
   rm -rf "$1"
@@ -26,7 +26,7 @@ run_python() {
   "$out/venv/bin/pytest" --quiet "$suite/python/$1" -k "${ONLY:-}"
 }
 
-# Unpacks Debian's packages with package lists of its own, so it needs no root and changes no system.
+# Unpacks Debian's packages with package lists of its own, so that it needs no root.
 install_kcat() {
   local apt=(apt-get -qq -o "Dir::State::Lists=$out/kcat/lists" -o "Dir::Cache=$out/kcat/cache"
     -o "APT::Sandbox::User=$(id -un)") package

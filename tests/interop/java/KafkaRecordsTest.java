@@ -89,8 +89,8 @@ class KafkaRecordsTest {
     try (var consumer = Kafka.consumer("auto.offset.reset=none")) {
       consumer.assign(List.of(place));
       consumer.seek(place, 1);
-      assertThrows(
-          OffsetOutOfRangeException.class, () -> consumer.poll(Duration.ofMillis(Support.PATIENCE)));
+      var patience = Duration.ofMillis(Support.PATIENCE);
+      assertThrows(OffsetOutOfRangeException.class, () -> consumer.poll(patience));
     }
   }
 

@@ -17,7 +17,8 @@ import org.junit.jupiter.api.Test;
 class KafkaRefusalsTest {
   @Test
   void transactionsAreRefusedWithinSeconds() {
-    try (var producer = Kafka.producer("transactional.id=" + Support.unique(), "max.block.ms=5000")) {
+    var id = Support.unique();
+    try (var producer = Kafka.producer("transactional.id=" + id, "max.block.ms=5000")) {
       var error = assertThrows(KafkaException.class, producer::initTransactions);
       // Running out of time is one of the errors that ask for another try.
       assertFalse(error instanceof RetriableException, error.toString());

@@ -42,7 +42,8 @@ class KafkaToolsTest {
     TOPICS.prints("Created topic", "--create --partitions 2 --config retention.ms=3600000" + named);
     TOPICS.comesToPrint(topic, "--list");
     TOPICS.prints(
-        "PartitionCount: 2 ReplicationFactor: 1 Configs: .*retention.ms=3600000", "--describe" + named);
+        "PartitionCount: 2 ReplicationFactor: 1 Configs: .*retention.ms=3600000",
+        "--describe" + named);
     TOPICS.fails("already exists", "--create" + named);
 
     TOPICS.prints("", "--alter --partitions 3" + named);
@@ -87,14 +88,15 @@ class KafkaToolsTest {
   void retentionIsSetDescribedAndUnset() throws Throwable {
     var named = " --entity-type topics --entity-name " + Kafka.newTopic(1);
     CONFIGS.prints(
-        "Completed", "--alter --add-config retention.ms=3600000,retention.bytes=1073741824" + named);
+        "Completed", "--alter --add-config retention.ms=3600000,retention.bytes=900000000" + named);
     CONFIGS.comesToPrint("^ retention.ms=3600000 ", "--describe" + named);
-    CONFIGS.prints("^ retention.bytes=1073741824 ", "--describe" + named);
+    CONFIGS.prints("^ retention.bytes=900000000 ", "--describe" + named);
 
     CONFIGS.prints("Completed", "--alter --delete-config retention.bytes" + named);
     CONFIGS.comesToPrint("^ retention.bytes=-1 ", "--describe --all" + named);
     assertFalse(CONFIGS.prints("retention.ms=", "--describe" + named).contains("retention.bytes"));
-    CONFIGS.fails("InvalidConfigurationException", "--alter --add-config retention.ms=soon" + named);
+    CONFIGS.fails(
+        "InvalidConfigurationException", "--alter --add-config retention.ms=soon" + named);
   }
 
   @Test

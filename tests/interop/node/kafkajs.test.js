@@ -37,7 +37,7 @@ async function newTopic(t, numPartitions) {
 }
 
 async function join(t, topic, options, onRecord) {
-  // A consumer notices a rebalance, or its own end, only between fetches, which wait 5 s by default.
+  // A consumer notices a rebalance, or its own end, only between fetches, by default of 5 s.
   const consumer = await connected(t, kafka.consumer({ maxWaitTimeInMs: 200, ...options }));
   await consumer.subscribe({ topic, fromBeginning: true });
   await consumer.run({ eachMessage: async (got) => onRecord(got, consumer) });
