@@ -21,6 +21,8 @@ pub struct Broker {
     pub url: String,
     /// The AMQP listener's host and port.
     pub amqp: String,
+    /// The same for Kafka.
+    pub kafka: String,
     pub folder: TempDir,
 }
 
@@ -85,14 +87,15 @@ pub fn try_http(
     Some((response.status().as_u16(), serde_json::from_slice(&body).unwrap_or_default()))
 }
 
-/// Returns the process, its URL and its AMQP address. It gets as few file handles as is usual.
-fn serve(folder: &Path, options: &[String]) -> (Child, String, String) {
+/// Returns the process, its URL, and its AMQP and Kafka addresses. It gets as few file handles as is usual.
+fn serve(folder: &Path, options: &[String]) -> (Child, String, String, String) {
     let log =
         fs::File::options().create(true).append(true).open(folder.join("broker.log")).unwrap();
     let mut serve = Command::new("sh");
     serve.args(["-c", r#"ulimit -n 1024 && exec "$@""#, "sh", BINARY, "serve"]);
     serve
         .args(["--http", "127.0.0.1:0", "--amqp", "127.0.0.1:0"])
+        .env("VERDICT_KAFKA", "127.0.0.1:0")
         .args(options)
         .current_dir(folder);
     let mut process = serve.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
@@ -107,7 +110,7 @@ fn serve(folder: &Path, options: &[String]) -> (Child, String, String) {
             .unwrap()
             .to_owned()
     };
-    (process, format!("http://{}", address()), address())
+    (process, format!("http://{}", address()), address(), address())
 }
 
 impl Broker {
@@ -119,8 +122,8 @@ impl Broker {
         let folder = tempfile::tempdir().unwrap();
         fs::copy(component("misbehave"), folder.path().join("misbehave.wasm")).unwrap();
         let options: Vec<_> = options.split_whitespace().map(String::from).collect();
-        let (process, url, amqp) = serve(folder.path(), &options);
-        Broker { process, options, url, amqp, folder }
+        let (process, url, amqp, kafka) = serve(folder.path(), &options);
+        Broker { process, options, url, amqp, kafka, folder }
     }
 
     /// A broker with the topic "t".
@@ -152,7 +155,7 @@ impl Broker {
 
     /// Starts it again after `kill` or `terminate`.
     pub fn revive(&mut self) {
-        (self.process, self.url, self.amqp) = serve(self.folder.path(), &self.options);
+        (self.process, self.url, self.amqp, self.kafka) = serve(self.folder.path(), &self.options);
     }
 
     pub fn crash_and_restart(&mut self) {
@@ -187,7 +190,8 @@ impl Broker {
         command
             .args(arguments.split(' '))
             .env("VERDICT_URL", &self.url)
-            .env("VERDICT_AMQP", "127.0.0.1:0");
+            .env("VERDICT_AMQP", "127.0.0.1:0")
+            .env("VERDICT_KAFKA", "127.0.0.1:0");
         command.current_dir(self.folder.path()).stdin(Stdio::piped()).stdout(Stdio::piped());
         command
     }

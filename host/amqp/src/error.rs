@@ -81,7 +81,7 @@ impl From<rules::Error> for Exception {
             Forbidden(_) => Code::AccessRefused,
             Locked(_) => Code::ResourceLocked,
             Exists(..) | Invalid(_) | Conflict(_) => Code::PreconditionFailed,
-            Storage(_) => Code::InternalError,
+            Storage(_) | OutOfSequence { .. } | OldProducerEpoch | Group(_) => Code::InternalError,
         };
         code.because(error)
     }

@@ -11,13 +11,15 @@ use crate::commit::Replies;
 use crate::{Broker, Claim, Result};
 
 /// Where a user wants a subscription to start.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub enum Position {
     #[default]
     Earliest,
     Latest,
     /// The first message appended at or after this time.
     Time(Timestamp),
+    /// Where the Kafka group of this name stopped.
+    Group(String),
 }
 
 impl Broker {
@@ -36,6 +38,7 @@ impl Broker {
         let time = match position {
             Position::Earliest => return Ok(Start::Earliest),
             Position::Latest => return Ok(Start::Latest),
+            Position::Group(group) => return self.left_off(&group, &topics),
             Position::Time(time) => time,
         };
         self.blocking(move |shared| {

@@ -4,11 +4,11 @@ use std::collections::btree_map::{BTreeMap, Entry};
 
 use verdict_core::routing::MAX_FAN_OUT_BYTES;
 use verdict_core::{Command, PartitionId};
-use verdict_store::batch::{Builder, Header};
+use verdict_store::batch::{Builder, Header, message_size};
 
 use crate::room::Reservation;
 use crate::shared::Shared;
-use crate::{Commit, Error, Result, message};
+use crate::{Commit, Error, Result};
 
 /// A reader checks a whole batch to get one message, so batches stay small. This is a little under
 /// a power of two, so that a batch of small messages never outgrows its buffer.
@@ -60,7 +60,7 @@ impl Batches {
         partitions: impl ExactSizeIterator<Item = PartitionId>,
         record: Record<'_>,
     ) -> Result<()> {
-        let size = message::size(record.key, record.value, record.headers.iter().copied());
+        let size = message_size(record.key, record.value, record.headers.iter().copied());
         let copies = partitions.len() as u64;
         if self.bytes + copies * size > MAX_FAN_OUT_BYTES {
             return Err(Error::invalid(format!(

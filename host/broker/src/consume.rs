@@ -13,7 +13,7 @@ use crate::{Broker, Claim, Result};
 /// Counts as one of its subscription's consumers until it is dropped.
 pub struct Consumer {
     shared: Arc<Shared>,
-    identity: rules::Consumer,
+    pub(crate) identity: rules::Consumer,
     attached: AtomicBool,
     pub(crate) listener: Listener,
 }
@@ -55,12 +55,8 @@ impl Consumer {
         time: Option<Duration>,
         busy_for: Option<Duration>,
     ) -> Result<Result<Claim, Option<Timestamp>>> {
-        Claim::try_take(
-            &self.shared,
-            &rules::Consumer { busy_for, ..self.identity.clone() },
-            max,
-            time,
-        )
+        let identity = rules::Consumer { busy_for, ..self.identity.clone() };
+        Claim::try_take(&self.shared, &identity, max, time)
     }
 
     pub fn is_suspended(&self) -> bool {

@@ -1,9 +1,10 @@
 //! What a rebalance needs from the broker: each partition's load, and a safe way to move it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use verdict_core::{Command, PartitionId, PartitionStatus, SubscriptionId};
+use verdict_core::{Command, PartitionId, PartitionStatus, SubscriptionId, group};
 
 use crate::signal::Subject;
 use crate::{Broker, Result};
@@ -16,14 +17,53 @@ pub struct PartitionLoad {
     pub messages_per_second: f64,
 }
 
+/// A handler's stream or a Kafka consumer, as an assignor sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub id: Arc<str>,
+    pub topics: Vec<String>,
+    pub labels: Vec<(String, String)>,
+}
+
+pub struct Plan {
+    /// The partitions that get a new owner.
+    pub moves: Vec<(PartitionId, String)>,
+    /// What the group's assignor did wrong, if the fallback had to step in.
+    pub fault: Option<String>,
+}
+
+impl Member {
+    pub(crate) fn of_group(id: &Arc<str>, member: &group::Member) -> Member {
+        let client = &member.client;
+        let labels = [
+            ("instance", client.instance.as_deref()),
+            ("node", Some(&client.host)),
+            ("rack", client.rack.as_deref()),
+            ("client", Some(&client.id)),
+        ];
+        Member {
+            id: id.clone(),
+            topics: member.topics.iter().map(|topic| topic.to_string()).collect(),
+            labels: labels
+                .into_iter()
+                .filter_map(|(name, text)| Some((name.into(), text?.into())))
+                .collect(),
+        }
+    }
+}
+
 impl Broker {
     /// The partitions of a subscription's topics, by topic name and then number.
     pub async fn partition_loads(&self, id: SubscriptionId) -> Result<Vec<PartitionLoad>> {
+        let (mut statuses, dead) =
+            self.shared.dispatch(id, |d, _| Ok((d.partition_statuses()?, d.subscription.dead)))?;
+        statuses.retain(|status| status.id != dead);
+        statuses.sort_by(|a, b| (&a.topic, a.id.index).cmp(&(&b.topic, b.id.index)));
+        self.loads(statuses).await
+    }
+
+    pub(crate) async fn loads(&self, statuses: Vec<PartitionStatus>) -> Result<Vec<PartitionLoad>> {
         self.blocking(move |shared| {
-            let (mut statuses, dead) =
-                shared.dispatch(id, |d, _| Ok((d.partition_statuses()?, d.subscription.dead)))?;
-            statuses.retain(|status| status.id != dead);
-            statuses.sort_by(|a, b| (&a.topic, a.id.index).cmp(&(&b.topic, b.id.index)));
             let since = shared.clock.now() - RATE_WINDOW;
             let load = |status: PartitionStatus| {
                 // A log that cannot be read still needs an owner, who will report it.

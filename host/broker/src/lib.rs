@@ -5,22 +5,29 @@
 
 mod admin;
 mod alarm;
+mod batch_fetch;
 mod batches;
 mod claim;
 mod clock;
 mod commit;
 mod committer;
 mod consume;
+mod coordinator;
 mod describe;
+mod describe_group;
 mod error;
 mod fetch;
 mod group;
+mod listen;
 mod message;
+mod offsets;
+mod produce;
 mod publish;
 mod pull;
 mod push;
 mod queue;
 mod reaper;
+mod rebatch;
 mod retention;
 mod room;
 mod route;
@@ -32,21 +39,28 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 pub use admin::Position;
+pub use batch_fetch::{BatchFetch, Slice, Wanted};
 pub use claim::Claim;
 pub use commit::Commit;
 pub use consume::Consumer;
+pub use coordinator::{Coordinator, Planner};
 pub use describe::{HandlerInfo, Hold, PartitionInfo, SubscriptionInfo, TopicInfo};
+pub use describe_group::{GroupInfo, GroupPartition};
 pub use error::{Error, Result};
 pub use fetch::{Fetch, Fetched};
-pub use group::PartitionLoad;
+pub use group::{Member, PartitionLoad, Plan};
+pub use listen::accept_until;
 pub use message::{Message, Messages};
+pub use offsets::Reset;
+pub use produce::Appending;
 pub use publish::{NewMessage, Publisher};
 pub use pull::{Pull, Pulled, Receipt};
 pub use push::{Credit, Place, Sink};
 pub use queue::{Conclusion, QueueCounts};
+pub use rebatch::rebatch;
 pub use route::{Routed, Router, Routing};
 pub use verdict_core as rules;
-pub use verdict_store::batch::{Header, Headers};
+pub use verdict_store::batch::{Header, Headers, Limits, Produced, Unfit, is_compressed};
 
 use shared::Shared;
 use verdict_store::Store;
@@ -117,6 +131,29 @@ impl Broker {
     /// Looks something up in the catalog.
     pub fn catalog<T>(&self, read: impl FnOnce(&rules::Catalog) -> rules::Result<T>) -> Result<T> {
         self.shared.read(|state, _| read(&state.catalog))
+    }
+
+    /// Looks at anything that the journal determines, apart from the tables.
+    pub fn look<T>(&self, look: impl FnOnce(&rules::State) -> T) -> T {
+        look(self.shared.engine.lock().state())
+    }
+
+    /// Hold this from reading settings to committing changed ones, so that no change is overwritten.
+    pub async fn changing(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.shared.changing.lock().await
+    }
+
+    /// The same for as long as the data folder lives, and unlike that of any other.
+    pub async fn cluster_id(&self) -> Result<u64> {
+        loop {
+            match self.catalog(|catalog| Ok(catalog.cluster_id))? {
+                Some(id) => return Ok(id),
+                None => {
+                    self.commit(rules::Command::NameCluster { id: fastrand::u64(1..1 << 63) })
+                        .await?
+                }
+            };
+        }
     }
 
     /// Changes whenever a topic, subscription or handler does.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use verdict_core::amqp::{ENVELOPE_HEADER, Envelope, Properties};
 use verdict_core::{Batch, Candidate, Death, Offset, PartitionId, Timestamp};
-use verdict_store::batch::{Builder, Header, Headers, Malformed, Records};
+use verdict_store::batch::{Builder, Header, Headers, Malformed, Records, message_size};
 use verdict_store::{Logs, StoredBatch};
 
 use crate::{Error, Result, Routed};
@@ -36,16 +36,6 @@ pub struct Message<'a> {
     envelope: Option<&'a [u8]>,
 }
 
-/// What a message counts for against a byte limit.
-pub(crate) fn size<'a>(
-    key: Option<&[u8]>,
-    value: Option<&[u8]>,
-    headers: impl Iterator<Item = Header<'a>>,
-) -> u64 {
-    let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
-    (len(key) + len(value) + headers.map(|h| h.name.len() + len(h.value)).sum::<usize>()) as u64
-}
-
 impl<'a> Message<'a> {
     /// As a consumer sees it: a redriven message is no longer dead.
     pub fn revived(self) -> Message<'a> {
@@ -53,7 +43,7 @@ impl<'a> Message<'a> {
     }
 
     pub fn size(&self) -> u64 {
-        size(self.key, self.value, self.headers.iter())
+        message_size(self.key, self.value, self.headers.iter())
     }
 
     pub fn envelope(&self) -> Option<Envelope<'a>> {
@@ -175,6 +165,18 @@ impl Source {
 }
 
 impl Messages {
+    /// All of a batch that is not compressed, with no topic's name.
+    pub(crate) fn of(partition: PartitionId, batch: StoredBatch) -> Messages {
+        let (offsets, batches) = (vec![batch.offsets.clone()], vec![batch]);
+        Messages {
+            topic: "".into(),
+            partition: partition.index,
+            offsets,
+            batches,
+            as_originals: false,
+        }
+    }
+
     pub fn iter(&self) -> Iter<'_> {
         let (ranges, batches) = (self.offsets.iter(), self.batches.iter());
         Iter { messages: self, ranges, range: 0..0, batches, batch: None }

@@ -3,17 +3,15 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use verdict_core::amqp::ENVELOPE_HEADER;
 use verdict_core::{Name, Offset, PartitionId, Reply, SubscriptionId, Topic};
-use verdict_store::batch::Header;
+use verdict_store::batch::{Header, message_size};
 
 use crate::batches::{Batches, Record};
 use crate::room::{Amount, Turn};
-use crate::{Broker, Commit, Error, Result, message};
+use crate::{Broker, Commit, Error, Result};
 
 const MAX_BUFFERING: Duration = Duration::from_millis(20);
 const MAX_IN_FLIGHT: usize = 4;
-const MAX_HEADERS: usize = 10_000;
 
 #[derive(Clone, Copy, Default)]
 pub struct NewMessage<'a> {
@@ -42,10 +40,7 @@ impl Broker {
     pub fn publisher(&self, topic: &Name) -> Result<Publisher> {
         let (topic, strict_queue) = self.catalog(|catalog| {
             let topic = catalog.topic(topic)?;
-            Ok((
-                topic.clone(),
-                topic.queue.filter(|&id| catalog.subscriptions[id].refuses_overflow()),
-            ))
+            Ok((topic.clone(), catalog.strict_queue(topic)))
         })?;
         topic.check_writable()?;
         Ok(Publisher {
@@ -67,17 +62,10 @@ impl Publisher {
     pub fn push(&mut self, message: NewMessage<'_>) -> Result<u32> {
         let NewMessage { partition, key, value, headers } = message;
         let limit = self.broker.config().max_message_bytes;
-        if message::size(key, value, headers.iter().copied()) > limit {
+        if message_size(key, value, headers.iter().copied()) > limit {
             return Err(Error::TooLarge { limit });
         }
-        if headers.len() > MAX_HEADERS {
-            return Err(Error::invalid(format!(
-                "a message can have at most {MAX_HEADERS} headers"
-            )));
-        }
-        if headers.iter().any(|header| header.name == ENVELOPE_HEADER) {
-            return Err(Error::invalid(format!("the header name {ENVELOPE_HEADER} is reserved")));
-        }
+        Header::check_all(headers.iter().copied()).map_err(Error::invalid)?;
         self.spread = self.spread.wrapping_add(1);
         let index = match partition {
             Some(index) => self.topic.partition(index)?.index,

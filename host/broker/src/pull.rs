@@ -1,17 +1,20 @@
 //! Pull consumers: they lease messages for a time, and give their verdicts by receipt.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
 use tokio::time::{Instant, timeout_at};
-use verdict_core::{self as rules, Lease, LeaseId, Name, Offset, Timestamp, Verdict};
+use verdict_core::{
+    self as rules, Lease, LeaseId, Offset, PartitionId, SubscriptionId, Timestamp, Verdict,
+};
 
 use crate::message::Budget;
 use crate::shared::Shared;
-use crate::{Broker, Claim, Commit, Consumer, Messages, Result};
+use crate::signal::Subject;
+use crate::{Broker, Claim, Commit, Consumer, Message, Messages, Result};
 
 /// How often a request whose wait is over may still line up more messages, to find a free key.
 const LATE_PASSES: u32 = 16;
@@ -25,6 +28,8 @@ pub struct Pull {
     pub lease_for: Duration,
     /// How long to wait if no message is ready.
     pub wait: Duration,
+    /// It takes messages of no other partitions, whether they are redriven or not.
+    pub only: Option<Arc<BTreeSet<PartitionId>>>,
 }
 
 pub struct Pulled {
@@ -45,20 +50,29 @@ struct Gathered {
     /// Messages were expired or lined up by key, so there may be more once this is applied.
     commit: Option<Commit>,
     until: Option<Timestamp>,
+    /// The next redriven letter is of a partition that it does not read, so it is left to others.
+    met_foreign_letter: bool,
 }
 
 impl Broker {
-    pub async fn pull(&self, queue: &Name, pull: Pull) -> Result<Vec<Pulled>> {
+    pub async fn pull(&self, subscription: SubscriptionId, pull: Pull) -> Result<Vec<Pulled>> {
         let deadline = Instant::now() + pull.wait;
-        let subscription = self.catalog(|catalog| Ok(catalog.queue_open_to(queue, None)?.id))?;
         let identity = rules::Consumer::named(&pull.consumer, subscription);
-        let consumer = Arc::new(Consumer::attach(&self.shared, identity)?);
+        let consumer = Consumer::attach(&self.shared, identity)?;
+        let mut identity = consumer.identity.clone();
+        if let Some(only) = &pull.only {
+            let dead = self.shared.dispatch(subscription, |d, _| Ok(d.subscription.dead))?;
+            identity.only = Some(Arc::new(only.iter().copied().chain([dead]).collect()));
+        }
         let mut late_passes = 0;
         while late_passes < LATE_PASSES {
             let changed = consumer.listener.next_change();
-            let (gatherer, request) = (consumer.clone(), pull.clone());
-            let Gathered { claims, commit, until } =
-                self.blocking(move |shared| gather(shared, &gatherer, &request)).await?;
+            let (gatherer, request) = (identity.clone(), pull.clone());
+            let Gathered { claims, commit, until, met_foreign_letter } =
+                self.blocking(move |shared| gather(shared, gatherer, &request)).await?;
+            if met_foreign_letter {
+                identity.only = pull.only.clone();
+            }
             if !claims.is_empty() {
                 let hand_over = |(claim, messages): (Claim, Messages)| {
                     let lease = claim.lease.clone();
@@ -81,11 +95,10 @@ impl Broker {
     /// the other receipts: their leases had ended, or they had a verdict already.
     pub async fn settle(
         &self,
-        queue: &Name,
+        subscription: SubscriptionId,
         mut receipts: Vec<Receipt>,
         verdict: Verdict,
     ) -> Result<(usize, Vec<Receipt>)> {
-        let subscription = self.catalog(|catalog| Ok(catalog.queue_open_to(queue, None)?.id))?;
         receipts.sort_unstable();
         receipts.dedup();
         let rule = move |shared: &Arc<Shared>| {
@@ -114,6 +127,33 @@ impl Broker {
         stale.retain(|receipt| !settled.contains(&(receipt.lease, receipt.place)));
         Ok((settled.len(), stale))
     }
+
+    /// Lets a lease run for `time` from now. Returns false if it has ended.
+    pub fn renew(&self, subscription: SubscriptionId, lease: LeaseId, time: Duration) -> bool {
+        self.shared
+            .dispatch(subscription, |d, now| Ok(d.extend(lease, now + time)))
+            .unwrap_or(false)
+    }
+
+    /// Ends leases early, with no attempt counted.
+    pub fn give_back(&self, subscription: SubscriptionId, leases: impl Iterator<Item = LeaseId>) {
+        let _ = self.shared.dispatch(subscription, |dispatcher, _| {
+            leases.for_each(|lease| _ = dispatcher.release(lease, 0..Offset::MAX));
+            Ok(())
+        });
+        self.shared.signals.wake(Subject::Subscription(subscription));
+    }
+}
+
+impl Pull {
+    /// Whether it reads the partition that a redriven letter came from.
+    fn covers(&self, shared: &Shared, letter: &Message<'_>) -> bool {
+        let Some(only) = &self.only else { return true };
+        let origin = shared.read(|state, _| {
+            state.catalog.topic(&letter.topic.into())?.partition(letter.partition)
+        });
+        origin.is_ok_and(|origin| only.contains(&origin))
+    }
 }
 
 fn contains(ranges: &[Range<Offset>], offset: Offset) -> bool {
@@ -122,17 +162,26 @@ fn contains(ranges: &[Range<Offset>], offset: Offset) -> bool {
 }
 
 /// Leases from one partition after another, until the request is filled or nothing is ready.
-fn gather(shared: &Shared, consumer: &Consumer, pull: &Pull) -> Result<Gathered> {
+fn gather(shared: &Arc<Shared>, mut consumer: rules::Consumer, pull: &Pull) -> Result<Gathered> {
     let mut gathered = Gathered::default();
     let (mut wanted, mut budget) = (pull.max, Budget::new(pull.max_bytes));
     while wanted > 0 && !budget.exhausted {
-        let claim = match consumer.try_claim(wanted, Some(pull.lease_for), None)? {
+        let claim = match Claim::try_take(shared, &consumer, wanted, Some(pull.lease_for))? {
             Ok(claim) => claim,
             Err(until) => return Ok(Gathered { until, ..gathered }),
         };
         shared.lease_alarm.ring_by(shared.clock.now() + pull.lease_for);
-        let handed =
-            claim.hand_over(budget.bytes, |all| all.iter().take_while(|m| budget.spend(m)).count());
+        let mut foreign = false;
+        let handed = claim.hand_over(budget.bytes, |all| {
+            let taken = all.iter().take_while(|message| {
+                foreign = claim.lease.redriven && !pull.covers(shared, message);
+                !foreign && budget.spend(message)
+            });
+            taken.count()
+        });
+        if foreign {
+            (gathered.met_foreign_letter, consumer.only) = (true, pull.only.clone());
+        }
         let (messages, commit) = match handed {
             Err(_) if !gathered.claims.is_empty() => break,
             handed => handed?,

@@ -1,5 +1,5 @@
-//! The thread that drops what topics no longer keep. It runs soon after a commit and when the next
-//! message comes of age, and otherwise sleeps.
+//! The thread that drops what topics no longer keep, and groups that are long unused. It runs soon
+//! after a commit and when the next of those comes of age, and otherwise sleeps.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub fn run(shared: &Arc<Shared>) {
     while shared.retention_alarm.wait(&shared.clock) {
         let now = shared.clock.now();
         let mut sweep = Sweep { shared, now, next: None, known, used: AppendTimes::new() };
-        sweep.trim_topics().unwrap_or_else(|error| report(&error));
+        sweep.trim_topics().and(sweep.expire_groups()).unwrap_or_else(|error| report(&error));
         if let Some(next) = sweep.next {
             shared.retention_alarm.ring_by(next.max(now + INTERVAL));
         }
@@ -65,7 +65,8 @@ struct Sweep<'a> {
 struct Trimmable {
     id: PartitionId,
     role: Role,
-    settings: TopicSettings,
+    retention: Option<Duration>,
+    retention_bytes: Option<u64>,
     start: Offset,
     needed: Offset,
 }
@@ -95,12 +96,15 @@ impl Sweep<'_> {
         let trimmable = self.shared.read(|state, tables| {
             let mut trimmable = Vec::new();
             for (&id, partition) in state.partitions.iter().filter(|(_, p)| p.start < p.end) {
-                let &Topic { role, settings, .. } = &state.catalog.topics[id.topic];
+                let &Topic {
+                    role, settings: TopicSettings { retention, retention_bytes, .. }, ..
+                } = &state.catalog.topics[id.topic];
                 let (start, needed) = (partition.start, partition.first_needed(tables)?);
                 trimmable.extend((start < needed).then_some(Trimmable {
                     id,
                     role,
-                    settings,
+                    retention,
+                    retention_bytes,
                     start,
                     needed,
                 }));
@@ -121,16 +125,34 @@ impl Sweep<'_> {
         Ok(())
     }
 
+    fn expire_groups(&mut self) -> Result<()> {
+        let mut deletions = Vec::new();
+        self.shared.read(|state, _| {
+            for (name, group) in &state.groups {
+                match group.expires() {
+                    Some(time) if time <= self.now => {
+                        deletions
+                            .push(Command::DeleteGroup { name: name.clone(), if_expired: true });
+                    }
+                    time => self.next = Timestamp::soonest(self.next, time),
+                }
+            }
+            Ok(())
+        })?;
+        self.shared.inbox.propose(deletions, None);
+        Ok(())
+    }
+
     fn new_start(&mut self, partition: &Trimmable) -> Result<Offset> {
-        let &Trimmable { id, role, settings, start, needed } = partition;
+        let &Trimmable { id, role, retention, retention_bytes, start, needed } = partition;
         if role != Role::Ordinary {
             return Ok(needed);
         }
-        let by_age = match settings.retention {
+        let by_age = match retention {
             Some(age) => self.first_younger(id, start, needed, age)?,
             None => None,
         };
-        let by_size = settings.retention_bytes.map(|max| self.shared.logs.start_to_fit(id, max));
+        let by_size = retention_bytes.map(|max| self.shared.logs.start_to_fit(id, max));
         Ok(by_age.max(by_size).unwrap_or(start).min(needed))
     }
 }

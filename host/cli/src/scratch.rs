@@ -62,16 +62,9 @@ impl Scratch {
     /// Starts the broker with its default settings, and returns once it is ready.
     pub fn start(&self) -> Result<Client> {
         let mut serve = Command::new(std::env::current_exe()?);
-        serve.args([
-            "serve",
-            "--http",
-            "127.0.0.1:0",
-            "--amqp",
-            "127.0.0.1:0",
-            "--log",
-            "error",
-            "--data",
-        ]);
+        serve.arg("serve");
+        serve.args(["--http", "--amqp", "--kafka"].iter().flat_map(|port| [port, "127.0.0.1:0"]));
+        serve.args(["--log", "error", "--data"]);
         serve.arg(self.folder.join("data")).env_clear().stdin(Stdio::null()).stdout(Stdio::piped());
         let stdout = lock(&self.owned).broker.insert(serve.spawn()?).stdout.take();
 

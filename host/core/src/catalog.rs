@@ -18,8 +18,12 @@ use crate::{
     SubscriptionId, Timestamp, TopicId,
 };
 
+const MAX_PARTITIONS: u32 = 10_000;
+
 #[derive(Serialize, Deserialize)]
 pub struct Catalog {
+    /// Random, and given when a client first needs it.
+    pub cluster_id: Option<u64>,
     pub vhosts: BTreeMap<Arc<str>, Vhost>,
     pub topics: Registry<TopicId, Topic>,
     pub subscriptions: Registry<SubscriptionId, Subscription>,
@@ -51,12 +55,14 @@ pub enum Role {
     DeadLetters,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicSettings {
     pub retention: Option<Duration>,
     /// Per partition.
     pub retention_bytes: Option<u64>,
     pub segment_bytes: u64,
+    /// Other configs that Kafka clients gave it. The rules do not read them.
+    pub kafka_configs: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,6 +75,8 @@ pub struct Subscription {
     pub policy: Policy,
     /// The handler that it was made for, if it is not a queue.
     pub owner: Option<HandlerId>,
+    /// It was made for the Kafka share group of its name, and is no queue either.
+    pub share_group: bool,
     pub paused: bool,
     /// How AMQP sees it. This stays at its default for a handler's own subscription.
     pub queue: Queue,
@@ -118,6 +126,33 @@ impl Topic {
         );
         Ok(())
     }
+
+    /// Whether it may be altered to have these.
+    pub fn check_change(&self, partitions: u32, settings: &TopicSettings) -> Result<()> {
+        let (name, had) = (&self.name, self.partitions);
+        self.check_writable()?;
+        settings.check(partitions)?;
+        require!(
+            partitions == had || !self.by_priority,
+            "the partitions of {name:?} are its priorities"
+        );
+        require!(partitions >= had, "{name:?} has {had} partitions, and cannot have fewer");
+        Ok(())
+    }
+}
+
+impl TopicSettings {
+    pub fn check(&self, partitions: u32) -> Result<()> {
+        require!(
+            (1..=MAX_PARTITIONS).contains(&partitions),
+            "a topic can have 1 to {MAX_PARTITIONS} partitions"
+        );
+        require!(
+            (1 << 10..=1 << 30).contains(&self.segment_bytes),
+            "a segment can be 1 KiB to 1 GiB"
+        );
+        Ok(())
+    }
 }
 
 impl Default for TopicSettings {
@@ -126,11 +161,16 @@ impl Default for TopicSettings {
             retention: Some(Duration::from_secs(7 * 24 * 60 * 60)),
             retention_bytes: None,
             segment_bytes: 64 << 20,
+            kafka_configs: BTreeMap::new(),
         }
     }
 }
 
 impl Subscription {
+    pub fn is_queue(&self) -> bool {
+        self.owner.is_none() && !self.share_group
+    }
+
     /// Its policy, within the limits that its arguments or a named policy set.
     pub fn limits(&self) -> Policy {
         let (own, rules) = (self.policy, &self.queue.rules);
@@ -165,13 +205,25 @@ impl Default for Catalog {
     fn default() -> Catalog {
         let vhosts = [(DEFAULT_VHOST.into(), Vhost::with_standard_exchanges())].into();
         let (topics, subscriptions, handlers, plugins) = Default::default();
-        Catalog { vhosts, topics, subscriptions, handlers, plugins }
+        Catalog { cluster_id: None, vhosts, topics, subscriptions, handlers, plugins }
     }
 }
 
 impl Catalog {
     pub fn topic(&self, name: &Name) -> Result<&Topic> {
         self.topics.named(name).ok_or_else(|| Error::NotFound(Kind::Topic, name.clone()))
+    }
+
+    pub fn check_new_topic(
+        &self,
+        name: &Name,
+        partitions: u32,
+        settings: &TopicSettings,
+    ) -> Result<()> {
+        self.vhost(&name.vhost)?;
+        name.check_plain(Kind::Topic)?;
+        settings.check(partitions)?;
+        self.topics.named(name).map_or(Ok(()), |_| Err(Error::Exists(Kind::Topic, name.clone())))
     }
 
     pub fn handler(&self, name: &Name) -> Result<&Handler> {
@@ -190,12 +242,27 @@ impl Catalog {
         if self.handlers.named(name).is_some() {
             return Err(Error::Conflict(format!("{name:?} is a handler, not a queue")));
         }
-        self.subscriptions.named(name).ok_or_else(|| Error::NotFound(Kind::Queue, name.clone()))
+        match self.subscriptions.named(name) {
+            Some(Subscription { share_group: true, .. }) => {
+                Err(Error::Conflict(format!("{name:?} is a Kafka share group, not a queue")))
+            }
+            queue => queue.ok_or_else(|| Error::NotFound(Kind::Queue, name.clone())),
+        }
+    }
+
+    pub fn share_group(&self, name: &str) -> Result<&Subscription> {
+        let found = self.subscriptions.find(DEFAULT_VHOST, name).filter(|found| found.share_group);
+        found.ok_or_else(|| Error::NotFound(Kind::Group, name.into()))
     }
 
     /// The topic that was made for this queue, unless it reads others.
     pub fn own_topic(&self, queue: &Subscription) -> Option<&Topic> {
         Some(&self.topics[*queue.topics.first()?]).filter(|topic| topic.queue == Some(queue.id))
+    }
+
+    /// The queue that a topic was made for, if that refuses what does not fit.
+    pub fn strict_queue(&self, topic: &Topic) -> Option<SubscriptionId> {
+        topic.queue.filter(|&id| self.subscriptions[id].refuses_overflow())
     }
 
     /// Where the dead letters of `name` are. They outlive their subscription.

@@ -9,9 +9,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::group::{Change, Committed, Identity};
 use crate::routing::{Binding, ExchangeSpec, NamedPolicy, QueueSpec};
 use crate::{
-    Deployment, Name, Offset, PartitionId, Policy, SubscriptionId, TopicSettings, Waiting,
+    Deployment, Name, Offset, PartitionId, Policy, Sequence, SubscriptionId, TopicId,
+    TopicSettings, Waiting,
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -137,6 +139,51 @@ pub enum Command {
     },
     /// Removes the queues and exchanges that were not meant to outlast the broker.
     DropTransient,
+    /// Appends a batch of an idempotent producer, unless it is there already.
+    AppendOnce {
+        partition: PartitionId,
+        batch: Batch,
+        sequence: Sequence,
+    },
+    /// Does nothing if the cluster has an id.
+    NameCluster {
+        id: u64,
+    },
+    ChangeGroup {
+        name: Arc<str>,
+        change: Box<Change>,
+    },
+    CommitOffsets {
+        group: Arc<str>,
+        by: Identity,
+        offsets: Vec<(PartitionId, Committed)>,
+    },
+    ForgetOffsets {
+        group: Arc<str>,
+        partitions: Vec<PartitionId>,
+    },
+    /// Refused if it has members.
+    DeleteGroup {
+        name: Arc<str>,
+        if_expired: bool,
+    },
+    ConfigureGroup {
+        name: Arc<str>,
+        configs: BTreeMap<String, String>,
+    },
+    /// Has a share group read these topics too. If the group is new, it gets `policy`.
+    Share {
+        group: Arc<str>,
+        topics: Vec<String>,
+        policy: Policy,
+        start: Start,
+    },
+    /// Has a share group with no members start over in some partitions, and forget some topics.
+    ResetShare {
+        group: Arc<str>,
+        offsets: BTreeMap<PartitionId, Offset>,
+        forget: Vec<TopicId>,
+    },
 }
 
 /// An encoded record batch. The rules never look inside.
@@ -189,7 +236,9 @@ impl Command {
     /// The bytes of messages or code that it carries, which are all that can make it large.
     pub fn payload_bytes(&self) -> u64 {
         match self {
-            Command::Append { batch, .. } => batch.bytes.len() as u64,
+            Command::Append { batch, .. } | Command::AppendOnce { batch, .. } => {
+                batch.bytes.len() as u64
+            }
             Command::Deploy { code, .. } => code.len() as u64,
             Command::Settle { outcomes, .. } => outcomes.iter().map(Outcome::letter_bytes).sum(),
             _ => 0,

@@ -27,6 +27,13 @@ pub enum Error {
     /// What the request refers to was deleted, or its lease or epoch is over.
     #[error("{0}")]
     Stale(&'static str),
+    /// Its producer has to send the batches before it first.
+    #[error("the batch has the sequence number {got}, but {expected} comes next")]
+    OutOfSequence { expected: u32, got: u32 },
+    #[error("the producer has sent a batch in a later epoch")]
+    OldProducerEpoch,
+    #[error(transparent)]
+    Group(crate::group::Refusal),
     /// The tables cannot be read, so the state cannot be trusted and the broker must stop.
     #[error("{0}")]
     Storage(String),
@@ -42,6 +49,7 @@ pub enum Kind {
     Exchange,
     Policy,
     Vhost,
+    Group,
 }
 
 impl fmt::Display for Kind {
@@ -54,6 +62,7 @@ impl fmt::Display for Kind {
             Kind::Exchange => "exchange",
             Kind::Policy => "policy",
             Kind::Vhost => "vhost",
+            Kind::Group => "Kafka group",
         })
     }
 }

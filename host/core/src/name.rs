@@ -37,7 +37,7 @@ impl Name {
     }
 
     /// Kafka's rule, so that its clients can reach the topic.
-    pub(crate) fn check_plain(&self, kind: Kind) -> Result<()> {
+    pub fn check_plain(&self, kind: Kind) -> Result<()> {
         // A subscription's name has to leave room for that of its dead-letter topic.
         let max = MAX_PLAIN_LEN - if kind == Kind::Topic { 0 } else { DEAD_SUFFIX.len() };
         let name = &*self.local;

@@ -2,13 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::group::Group;
 use crate::ids::Counter;
+use crate::producers::Producers;
 use crate::progress::{OffsetSet, Progress};
-use crate::{Catalog, Offset, PartitionId, Result, SubscriptionId, Tables, Timestamp};
+use crate::{
+    Catalog, Error, Kind, Offset, PartitionId, Result, Role, SubscriptionId, Tables, Timestamp,
+    Topic,
+};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
@@ -17,6 +23,10 @@ pub struct State {
     pub now: Timestamp,
     pub catalog: Catalog,
     pub partitions: BTreeMap<PartitionId, Partition>,
+    /// Kafka's groups, which read the topics of the default vhost.
+    pub groups: BTreeMap<Arc<str>, Group>,
+    /// As Kafka clients gave them. A group can have them before it exists.
+    pub group_configs: BTreeMap<Arc<str>, BTreeMap<String, String>>,
     pub(crate) ids: Counter,
 }
 
@@ -30,12 +40,32 @@ pub struct Partition {
     pub(crate) progress: BTreeMap<SubscriptionId, Progress>,
     /// In a dead-letter topic, the letters that are neither redriven nor purged.
     pub(crate) dead: Option<OffsetSet>,
+    pub(crate) producers: Option<Producers>,
 }
 
 impl State {
     /// How many messages a subscription's topics have ever had.
     pub fn appended_to(&self, subscription: &crate::Subscription) -> u64 {
         self.catalog.partitions_of(subscription).iter().map(|id| self.partitions[id].end).sum()
+    }
+
+    pub fn group(&self, name: &str) -> Result<&Group> {
+        self.groups.get(name).ok_or_else(|| Error::NotFound(Kind::Group, name.into()))
+    }
+
+    /// Every subscription has a dead-letter topic, and most are never used.
+    pub fn is_in_use(&self, topic: &Topic) -> bool {
+        topic.role != Role::DeadLetters
+            || topic
+                .partition_ids()
+                .any(|id| self.partitions.get(&id).is_some_and(|log| log.end > 0))
+    }
+
+    /// How many of a partition's messages come after a consumer group's offset.
+    pub fn lag(&self, group: &Group, id: PartitionId) -> u64 {
+        let committed =
+            group.offsets.get(&id).map_or(0, |committed| committed.offset.max(0) as u64);
+        self.partitions.get(&id).map_or(0, |log| log.end - committed.clamp(log.start, log.end))
     }
 
     pub fn plugin_code(&self, tables: &dyn Tables, hash: &str) -> Result<Option<Bytes>> {
@@ -55,6 +85,11 @@ impl Partition {
     /// The stream that the subscription's assignor gave this partition to.
     pub fn owner(&self, subscription: SubscriptionId) -> Option<&str> {
         self.progress.get(&subscription)?.owner.as_deref()
+    }
+
+    /// How many messages the subscription has yet to settle.
+    pub fn unsettled(&self, subscription: SubscriptionId) -> u64 {
+        self.progress.get(&subscription).map_or(0, |progress| progress.unsettled(self.end))
     }
 
     /// The first message that the subscription has yet to settle.

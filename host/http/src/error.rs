@@ -42,9 +42,13 @@ impl From<verdict_node::Error> for ApiError {
             Refused(Refusal::Exists(..)) => (StatusCode::CONFLICT, "exists"),
             Refused(Refusal::Forbidden(_)) => (StatusCode::FORBIDDEN, "forbidden"),
             QueueFull(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
-            Refused(Refusal::Conflict(_) | Refusal::Locked(_)) => {
-                (StatusCode::CONFLICT, "conflict")
-            }
+            Refused(
+                Refusal::Conflict(_)
+                | Refusal::Locked(_)
+                | Refusal::Group(_)
+                | Refusal::OutOfSequence { .. }
+                | Refusal::OldProducerEpoch,
+            ) => (StatusCode::CONFLICT, "conflict"),
             Refused(Refusal::Stale(_)) => (StatusCode::CONFLICT, "stale"),
             DiskFull { .. } => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
             Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),

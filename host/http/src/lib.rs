@@ -9,12 +9,10 @@ mod lines;
 pub mod model;
 mod routes;
 
-use std::sync::Arc;
-
 use axum::http::StatusCode;
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::watch;
 use verdict_node::Broker;
 use verdict_node::rules::Command;
 use verdict_runtime::Runtime;
@@ -25,8 +23,6 @@ use error::ApiError;
 struct Api {
     broker: Broker,
     runtime: Runtime,
-    /// Held from reading settings to committing changed ones, so that no change is overwritten.
-    changing: Arc<Mutex<()>>,
     stopping: watch::Receiver<bool>,
 }
 
@@ -37,7 +33,7 @@ pub async fn serve(
     runtime: Runtime,
     stopping: watch::Receiver<bool>,
 ) -> std::io::Result<()> {
-    let api = Api { broker, runtime, changing: Arc::default(), stopping };
+    let api = Api { broker, runtime, stopping };
     let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
     axum::serve(listener, routes::router(api.clone())).with_graceful_shutdown(api.stopped()).await
 }

@@ -1,28 +1,33 @@
 //! Asking an assignor for a plan, and checking its answer.
 
 use std::collections::BTreeMap;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use verdict_node::PartitionLoad;
-use verdict_node::rules::PartitionId;
+use verdict_node::{Member, PartitionLoad, Plan, Planner};
 
 use crate::bindings::assignor as wit;
-use crate::compiler::World;
+use crate::compiler::{Program, World};
 use crate::leash::Leash;
-use crate::members::{Member, host_name};
 use crate::sandbox::on_guest_thread;
-use crate::{ASSIGNORS, Error, Result, Shared, bundled};
+use crate::{ASSIGNORS, Error, Result, Runtime, Shared, bundled};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MEMORY_BYTES: u64 = 64 << 20;
 const FALLBACK: &str = "sticky";
 
-pub struct Plan {
-    /// The partitions that get a new owner.
-    pub moves: Vec<(PartitionId, String)>,
-    /// What the handler's assignor did wrong, if the fallback had to step in.
-    pub fault: Option<String>,
+impl Planner for Runtime {
+    fn plan<'a>(
+        &'a self,
+        assignor: &'a str,
+        members: &'a [Member],
+        loads: &'a [PartitionLoad],
+    ) -> Pin<Box<dyn Future<Output = Result<Plan, String>> + Send + 'a>> {
+        Box::pin(async {
+            plan(&self.0, assignor, members, loads).await.map_err(|why| why.to_string())
+        })
+    }
 }
 
 /// An assignor that fails moves nothing that has an owner; the fallback places the rest.
@@ -62,6 +67,16 @@ pub async fn plan(
     Ok(Plan { moves: moves.collect(), fault })
 }
 
+async fn load(shared: &Shared, name: &str) -> Result<Program> {
+    if let Some(program) = shared.assignors.lock().get(name) {
+        return Ok(program.clone());
+    }
+    let code = bundled(ASSIGNORS, "assignor", name)?;
+    let program = shared.sandbox.compiler.compile(code, World::Assignor).await?;
+    shared.assignors.lock().insert(name.into(), program.clone());
+    Ok(program)
+}
+
 async fn ask(
     shared: &Arc<Shared>,
     name: &str,
@@ -69,16 +84,11 @@ async fn ask(
     partitions: &[wit::Partition],
 ) -> Result<Vec<u32>> {
     let failed = |why: String| Error::Unfit(format!("the assignor {name:?} failed: {why}"));
-    let program = shared
-        .sandbox
-        .compiler
-        .compile(bundled(ASSIGNORS, "assignor", name)?, World::Assignor)
-        .await?;
-    let node = host_name();
+    let program = load(shared, name).await?;
     let describe = |member: &Member| wit::Member {
         id: member.id.to_string(),
         topics: member.topics.clone(),
-        labels: vec![("instance".into(), member.instance.clone()), ("node".into(), node.clone())],
+        labels: member.labels.clone(),
     };
     let group: Vec<_> = members.iter().map(describe).collect();
 

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
+use verdict_node::Member;
 use verdict_node::rules::{Handler, HandlerId, Source};
 
 use crate::compiler::World;
 use crate::leash::Orders;
 use crate::logs::Log;
-use crate::members::{self, Member};
+use crate::members;
 use crate::stream::Stream;
 use crate::{Result, Shared, assignor};
 

@@ -39,7 +39,6 @@ pub use compiler::MAX_PLUGIN_BYTES;
 pub use error::{Error, Result};
 pub use group::GroupStatus;
 pub use logs::{Line, Origin};
-pub use members::Member;
 
 use compiler::{Program, World};
 use group::Group;
@@ -55,6 +54,8 @@ pub(crate) struct Shared {
     broker: Broker,
     sandbox: Sandbox,
     groups: Mutex<HashMap<HandlerId, Arc<Group>>>,
+    /// The assignors that have been used, which stay loaded.
+    assignors: Mutex<HashMap<String, Program>>,
     stopping: watch::Sender<bool>,
 }
 
@@ -76,8 +77,8 @@ impl Runtime {
     pub fn start(broker: Broker, memory_budget: u64) -> Result<Runtime> {
         let cache_folder = broker.config().data.join("compiled");
         let sandbox = Sandbox::new(cache_folder, memory_budget).map_err(Error::Host)?;
-        let (groups, stopping) = Default::default();
-        let runtime = Runtime(Arc::new(Shared { broker, sandbox, groups, stopping }));
+        let (groups, assignors, stopping) = Default::default();
+        let runtime = Runtime(Arc::new(Shared { broker, sandbox, groups, assignors, stopping }));
         tokio::spawn(runtime.clone().follow_catalog());
         Ok(runtime)
     }

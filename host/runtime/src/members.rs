@@ -1,23 +1,15 @@
 //! Which streams a handler has, and which topics each may be given.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
+use verdict_node::Member;
 use verdict_node::rules::{Catalog, Handler, Source, Timestamp};
 
 /// Counted once: it reads files, and members are listed under the engine's lock.
 static CORES: LazyLock<u32> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from) as u32);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
-    /// `<host>-<start time>-<uuid>-<n>`
-    pub id: Arc<str>,
-    pub topics: Vec<String>,
-    /// The same after a restart.
-    pub instance: String,
-}
-
-pub fn host_name() -> String {
+fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
@@ -26,7 +18,7 @@ pub fn id_prefix(started: Timestamp) -> String {
     format!("{}-{}-{}", host_name(), started.0, uuid::Uuid::new_v4())
 }
 
-/// The handler's streams, sorted by id.
+/// The handler's streams, sorted by id, which is `<host>-<start time>-<uuid>-<n>`.
 pub fn members(catalog: &Catalog, handler: &Handler, id_prefix: &str) -> Vec<Member> {
     let deployment = &handler.deployment;
     let cores = *CORES;
@@ -48,10 +40,14 @@ pub fn members(catalog: &Catalog, handler: &Handler, id_prefix: &str) -> Vec<Mem
     }
 
     let streams = sets.into_iter().flat_map(|(topics, n)| std::iter::repeat_n(topics, n as usize));
+    let node = host_name();
     let member = |(n, topics): (usize, Vec<String>)| Member {
         id: format!("{id_prefix}-{n}").into(),
         topics,
-        instance: format!("{}-{n}", handler.name),
+        labels: vec![
+            ("instance".into(), format!("{}-{n}", handler.name)),
+            ("node".into(), node.clone()),
+        ],
     };
     let mut members: Vec<_> = streams.enumerate().map(member).collect();
     members.sort_by(|a, b| a.id.cmp(&b.id));

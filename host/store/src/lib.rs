@@ -19,6 +19,6 @@ pub use checkpoint::{Checkpoint, Checkpoints};
 pub use error::{Error, Result};
 pub use folder::Folder;
 pub use journal::{Entry, Journal, Vote};
-pub use log::{LogWriter, Logs, StoredBatch};
+pub use log::{LogWriter, Logs, Run, StoredBatch};
 pub use recovery::Store;
 pub use tables::{PagedTables, Snapshot};

@@ -28,7 +28,8 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["topic", "from", "assignor"])]
     queue: Option<String>,
     /// Where to start on topics that it does not read yet: `earliest`, `latest`, a time such as
-    /// 2027-01-31T08:00:00Z, or how long ago, such as 15m [default: earliest]
+    /// 2027-01-31T08:00:00Z, how long ago, such as 15m, or `group:NAME`, where that Kafka group
+    /// stopped [default: earliest]
     #[arg(long, value_name = "POSITION")]
     from: Option<Start>,
     /// A variable for the handler; with no value, it is taken from this shell. Can be repeated,

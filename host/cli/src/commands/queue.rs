@@ -49,7 +49,7 @@ pub enum Command {
         /// A topic to read; can be repeated. With none, the queue gets a topic of its own name
         #[arg(long)]
         topic: Vec<String>,
-        /// Where to start in those topics: `earliest`, `latest`, a time, or how long ago
+        /// Where to start in those topics: `earliest`, `latest`, a time, how long ago, or `group:NAME`
         #[arg(long, value_name = "POSITION", default_value = "earliest")]
         from: Start,
         #[command(flatten)]

@@ -1,7 +1,7 @@
 //! `verdict serve`: starts the broker's parts in order, and stops them in the reverse.
 
 use std::io::{IsTerminal, Write};
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -34,6 +34,12 @@ pub struct Args {
     /// The loopback address for AMQP 0-9-1
     #[arg(long, value_name = "ADDR", env = "VERDICT_AMQP", default_value = "127.0.0.1:5672")]
     amqp: String,
+    /// The loopback address for Kafka clients
+    #[arg(long, value_name = "ADDR", env = "VERDICT_KAFKA", default_value = "127.0.0.1:9092")]
+    kafka: String,
+    /// Where Kafka clients are told to connect [default: the address that they came in by]
+    #[arg(long, value_name = "HOST:PORT", env = "VERDICT_KAFKA_ADVERTISE")]
+    kafka_advertise: Option<verdict_kafka::Address>,
     /// The most that a message's key, value and headers may come to
     #[arg(long, value_name = "SIZE", env = "VERDICT_MAX_MESSAGE_BYTES", default_value = "16MiB")]
     max_message_bytes: Size,
@@ -61,7 +67,7 @@ pub fn run(args: Args) -> Result<()> {
     result
 }
 
-async fn listen(address: &str, option: &str) -> Result<TcpListener> {
+async fn listen(address: &str, option: &str) -> Result<(TcpListener, SocketAddr)> {
     let resolved = address.to_socket_addrs();
     let resolved: Vec<_> = resolved
         .with_context(|| format!("{address:?} is not an address such as 127.0.0.1:7400"))?
@@ -70,9 +76,11 @@ async fn listen(address: &str, option: &str) -> Result<TcpListener> {
         resolved.iter().all(|address| address.ip().is_loopback()),
         "{address} is not a loopback address; the broker has no log-in, so it serves only this machine"
     );
-    TcpListener::bind(&resolved[..])
-        .await
-        .with_context(|| format!("cannot listen on {address} (another can be given with {option})"))
+    let listener = TcpListener::bind(&resolved[..]).await.with_context(|| {
+        format!("cannot listen on {address} (another can be given with {option})")
+    })?;
+    let bound = listener.local_addr()?;
+    Ok((listener, bound))
 }
 
 async fn serve(args: Args) -> Result<()> {
@@ -82,9 +90,9 @@ async fn serve(args: Args) -> Result<()> {
         max_message_bytes <= LARGEST_MESSAGE_LIMIT.as_u64(),
         "--max-message-bytes can be at most {LARGEST_MESSAGE_LIMIT}"
     );
-    let (listener, amqp_listener) =
-        (listen(&args.http, "--http").await?, listen(&args.amqp, "--amqp").await?);
-    let (address, amqp_address) = (listener.local_addr()?, amqp_listener.local_addr()?);
+    let (listener, address) = listen(&args.http, "--http").await?;
+    let (amqp_listener, amqp_address) = listen(&args.amqp, "--amqp").await?;
+    let (kafka_listener, kafka_address) = listen(&args.kafka, "--kafka").await?;
 
     let config =
         Config { data: args.data, max_message_bytes, disk_reserve_bytes: args.disk_reserve.0 };
@@ -93,12 +101,15 @@ async fn serve(args: Args) -> Result<()> {
     let runtime = Runtime::start(broker.clone(), args.plugin_memory.0)?;
     let (stop, stopping) = watch::channel(false);
     let amqp = tokio::spawn(verdict_amqp::serve(amqp_listener, broker.clone(), stopping.clone()));
+    let kafka = verdict_kafka::Server::start(broker.clone(), runtime.clone(), args.kafka_advertise);
+    let kafka = tokio::spawn(kafka.serve(kafka_listener, stopping.clone()));
     let http =
         tokio::spawn(verdict_http::serve(listener, broker.clone(), runtime.clone(), stopping));
-    tracing::info!(http = %address, amqp = %amqp_address, "ready");
+    tracing::info!(http = %address, amqp = %amqp_address, kafka = %kafka_address, "ready");
     let _ = writeln!(
         std::io::stdout(),
-        "{READY_PREFIX}http://{address}\nAMQP is at amqp://{amqp_address}"
+        "{READY_PREFIX}http://{address}\nAMQP is at amqp://{amqp_address}\n\
+         Kafka is at kafka://{kafka_address}"
     );
 
     tokio::select! {
@@ -106,8 +117,8 @@ async fn serve(args: Args) -> Result<()> {
         () = broker.failed() => {}
     }
     stop.send_replace(true);
-    let _ =
-        tokio::join!(timeout(REQUEST_GRACE, http), timeout(REQUEST_GRACE, amqp), runtime.stop());
+    let answered = timeout(REQUEST_GRACE, async { tokio::join!(http, amqp, kafka) });
+    let _ = tokio::join!(answered, runtime.stop());
     workers.stop()?;
     tracing::info!("stopped cleanly");
     Ok(())

@@ -18,7 +18,7 @@ pub enum Command {
     /// Start over from a position, running its messages again or skipping ahead
     Replay {
         name: String,
-        /// `earliest`, `latest`, a time such as 2027-01-31T08:00:00Z, or how long ago, such as 15m
+        /// `earliest`, `latest`, a time such as 2027-01-31T08:00:00Z, how long ago, or `group:NAME`
         #[arg(long, value_name = "POSITION", default_value = "earliest")]
         from: Start,
         #[command(flatten)]

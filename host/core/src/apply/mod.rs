@@ -2,6 +2,7 @@
 //! and a command that is refused changes nothing that a user can see.
 
 mod dead_letters;
+mod groups;
 mod handlers;
 mod queues;
 mod settle;
@@ -37,6 +38,9 @@ impl Apply<'_> {
     fn command(&mut self, command: Command) -> Result<Reply> {
         let reply = match command {
             Command::Append { partition, batch } => return self.publish(partition, batch),
+            Command::AppendOnce { partition, batch, sequence } => {
+                return self.publish_once(partition, batch, sequence);
+            }
             Command::Trim { partition, start } => return self.trim(partition, start),
             Command::Assign { subscription, owners } => return self.assign(subscription, owners),
             Command::Settle { subscription, partition, epoch, sequence, outcomes } => {
@@ -44,6 +48,16 @@ impl Apply<'_> {
             }
             Command::Redrive { name, offsets } => return self.redrive(&name, offsets),
             Command::PurgeDead { name, offsets } => return self.purge_dead(&name, offsets),
+            Command::ChangeGroup { name, change } => return self.change_group(name, *change),
+            Command::CommitOffsets { group, by, offsets } => {
+                return self.commit_offsets(group, &by, offsets);
+            }
+            Command::ForgetOffsets { group, partitions } => {
+                return self.forget_offsets(&group, &partitions);
+            }
+            Command::ConfigureGroup { name, configs } => {
+                return self.configure_group(name, configs);
+            }
 
             Command::CreateTopic { name, partitions, settings } => {
                 self.create_topic(&name, partitions, settings)
@@ -76,6 +90,17 @@ impl Apply<'_> {
             Command::Unbind { vhost, binding } => self.unbind(&vhost, &binding),
             Command::SetPolicy { name, policy } => self.set_policy(&name, policy.map(|p| *p)),
             Command::DropTransient => self.drop_transient(),
+            Command::NameCluster { id } => {
+                self.state.catalog.cluster_id.get_or_insert(id);
+                Ok(Reply::Done)
+            }
+            Command::DeleteGroup { name, if_expired } => self.delete_group(&name, if_expired),
+            Command::ResetShare { group, offsets, forget } => {
+                self.reset_share(&group, offsets, &forget)
+            }
+            Command::Share { group, topics, policy, start } => {
+                self.share(group, &topics, policy, &start)
+            }
         }?;
         self.emit(Event::CatalogChanged);
         Ok(reply)

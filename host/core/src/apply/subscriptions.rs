@@ -12,7 +12,7 @@ use crate::{
 };
 
 impl Start {
-    fn offset_in(&self, id: PartitionId, partition: &Partition) -> Offset {
+    pub fn offset_in(&self, id: PartitionId, partition: &Partition) -> Offset {
         let wanted = match self {
             Start::Earliest => 0,
             Start::Latest => partition.end,
@@ -27,7 +27,8 @@ impl Apply<'_> {
         let catalog = &self.state.catalog;
         catalog.vhost(&name.vhost)?;
         let handler = catalog.handlers.named(name).map(|_| Kind::Handler);
-        let taken = handler.or(catalog.subscriptions.named(name).map(|_| Kind::Queue));
+        let kind = |taken: &Subscription| if taken.share_group { Kind::Group } else { Kind::Queue };
+        let taken = handler.or(catalog.subscriptions.named(name).map(kind));
         taken.map_or(Ok(()), |kind| Err(Error::Exists(kind, name.clone())))
     }
 
@@ -70,6 +71,7 @@ impl Apply<'_> {
             dead,
             policy,
             owner,
+            share_group: false,
             paused: false,
             queue: Queue::default(),
             retired: Totals::default(),
@@ -88,11 +90,8 @@ impl Apply<'_> {
             }
         }
         for &topic in topics.iter().filter(|topic| !before.contains(topic)) {
-            let topic = self.state.catalog.topics.edit(topic);
-            if topic.role == Role::Queue {
-                topic.role = Role::Ordinary;
-            }
-            for partition in topic.partition_ids() {
+            self.make_ordinary(topic);
+            for partition in self.state.catalog.topics[topic].partition_ids() {
                 self.start_reading(id, partition, start, None);
             }
         }
@@ -125,11 +124,8 @@ impl Apply<'_> {
     pub fn backlog(&self, id: SubscriptionId) -> Reply {
         let subscription = &self.state.catalog.subscriptions[id];
         let partitions = self.state.catalog.partitions_of(subscription);
-        let unsettled = partitions.iter().chain([&subscription.dead]).map(|partition| {
-            let partition = &self.state.partitions[partition];
-            partition.progress[&id].unsettled(partition.end)
-        });
-        Reply::Messages(unsettled.sum())
+        let partitions = partitions.iter().chain([&subscription.dead]);
+        Reply::Messages(partitions.map(|each| self.state.partitions[each].unsettled(id)).sum())
     }
 
     pub fn alter_subscription(&mut self, name: &Name, policy: Policy) -> Result<Reply> {
@@ -184,9 +180,13 @@ impl Apply<'_> {
         let subscription = self.state.catalog.subscription(name)?;
         let id = subscription.id;
         for partition in self.state.catalog.partitions_of(subscription) {
-            let owner = self.stop_reading(id, partition);
-            self.start_reading(id, partition, start, owner);
+            self.start_over(id, partition, start);
         }
         Ok(self.backlog(id))
+    }
+
+    pub fn start_over(&mut self, id: SubscriptionId, partition: PartitionId, start: &Start) {
+        let owner = self.stop_reading(id, partition);
+        self.start_reading(id, partition, start, owner);
     }
 }

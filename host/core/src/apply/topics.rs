@@ -3,27 +3,14 @@
 use itertools::Itertools;
 
 use super::Apply;
-use crate::error::require;
+use crate::producers::Producers;
 use crate::progress::{OffsetSet, Progress};
 use crate::{
-    Batch, Error, Event, Kind, LogChange, Name, Offset, Partition, PartitionId, Reply, Result,
-    Role, Topic, TopicId, TopicSettings,
+    Batch, Error, Event, LogChange, Name, Offset, Partition, PartitionId, Reply, Result, Role,
+    Sequence, Start, Topic, TopicId, TopicSettings,
 };
 
-const MAX_PARTITIONS: u32 = 10_000;
 const TOPIC_DELETED: Error = Error::Stale("the topic was deleted");
-
-fn check(partitions: u32, settings: &TopicSettings) -> Result<()> {
-    require!(
-        (1..=MAX_PARTITIONS).contains(&partitions),
-        "a topic can have 1 to {MAX_PARTITIONS} partitions"
-    );
-    require!(
-        (1 << 10..=1 << 30).contains(&settings.segment_bytes),
-        "a segment can be 1 KiB to 1 GiB"
-    );
-    Ok(())
-}
 
 impl Apply<'_> {
     pub fn create_topic(
@@ -32,12 +19,7 @@ impl Apply<'_> {
         partitions: u32,
         settings: TopicSettings,
     ) -> Result<Reply> {
-        self.state.catalog.vhost(&name.vhost)?;
-        name.check_plain(Kind::Topic)?;
-        check(partitions, &settings)?;
-        if self.state.catalog.topics.named(name).is_some() {
-            return Err(Error::Exists(Kind::Topic, name.clone()));
-        }
+        self.state.catalog.check_new_topic(name, partitions, &settings)?;
         self.add_topic(name, partitions, Role::Ordinary, settings);
         Ok(Reply::Done)
     }
@@ -75,13 +57,7 @@ impl Apply<'_> {
     ) -> Result<Reply> {
         let topic = self.state.catalog.topic(name)?;
         let (id, had) = (topic.id, topic.partitions);
-        topic.check_writable()?;
-        check(partitions, &settings)?;
-        require!(
-            partitions == had || !topic.by_priority,
-            "the partitions of {name:?} are its priorities"
-        );
-        require!(partitions >= had, "{name:?} has {had} partitions, and cannot have fewer");
+        topic.check_change(partitions, &settings)?;
 
         let readers = self.state.partitions[&topic.partition(0)?].readers().collect_vec();
         for index in had..partitions {
@@ -98,35 +74,77 @@ impl Apply<'_> {
 
     pub fn delete_topic(&mut self, name: &Name) -> Result<Reply> {
         let catalog = &self.state.catalog;
-        let readers = self.state.partitions[&catalog.topic(name)?.partition(0)?].readers();
-        let readers = readers.map(|id| &catalog.subscriptions[id].name).join(", ");
+        let topic = catalog.topic(name)?;
+        let readers = self.state.partitions[&topic.partition(0)?].readers();
+        let (share_groups, readers): (Vec<_>, Vec<_>) =
+            readers.partition(|&id| catalog.subscriptions[id].share_group);
+        let readers = readers.iter().map(|&id| &catalog.subscriptions[id].name).join(", ");
         if !readers.is_empty() {
             return Err(Error::Conflict(format!(
                 "the topic {name:?} is in use; first delete these handlers or queues: {readers}"
             )));
         }
-        self.remove_topic(catalog.topic(name)?.id);
+        let topic = topic.id;
+        for id in share_groups {
+            let others = self.state.catalog.subscriptions[id].topics.iter().copied();
+            self.set_topics(id, others.filter(|&other| other != topic).collect(), &Start::Earliest);
+        }
+        self.remove_topic(topic);
         Ok(Reply::Done)
+    }
+
+    /// A queue's own topic that has another reader must keep what the queue has settled.
+    pub fn make_ordinary(&mut self, topic: TopicId) {
+        let topic = self.state.catalog.topics.edit(topic);
+        if topic.role == Role::Queue {
+            topic.role = Role::Ordinary;
+        }
     }
 
     /// Removes a topic that nothing reads.
     pub fn remove_topic(&mut self, id: TopicId) {
         let topics = &mut self.state.catalog.topics;
         let Some(topic) = topics.remove(&topics[id].name.clone()) else { return };
-        for partition in topic.partition_ids() {
-            if let Some(dead) = self.state.partitions.remove(&partition).and_then(|p| p.dead) {
-                dead.discard(self.tables);
+        for partition in topic.partition_ids().filter_map(|id| self.state.partitions.remove(&id)) {
+            partition.dead.into_iter().for_each(|dead| dead.discard(self.tables));
+            partition.producers.into_iter().for_each(|known| known.discard(self.tables));
+        }
+        // A group that commits on a queue's topic makes it ordinary.
+        if topic.role != Role::Queue {
+            let partitions =
+                PartitionId { topic: id, index: 0 }..PartitionId { topic: id, index: u32::MAX };
+            for group in self.state.groups.values_mut() {
+                group.offsets.extract_if(partitions.clone(), |_, _| true).for_each(drop);
             }
         }
         self.effects.logs.push(LogChange::Delete(topic.id));
         self.emit(Event::Appended(topic.id));
     }
 
-    pub fn publish(&mut self, partition: PartitionId, batch: Batch) -> Result<Reply> {
+    fn check_appendable(&self, partition: PartitionId) -> Result<()> {
         let topic = self.state.catalog.topics.get(partition.topic).ok_or(TOPIC_DELETED)?;
         topic.check_writable()?;
-        topic.partition(partition.index)?;
+        topic.partition(partition.index).map(drop)
+    }
+
+    pub fn publish(&mut self, partition: PartitionId, batch: Batch) -> Result<Reply> {
+        self.check_appendable(partition)?;
         Ok(Reply::Appended(self.append(partition, batch)))
+    }
+
+    pub fn publish_once(
+        &mut self,
+        id: PartitionId,
+        batch: Batch,
+        sequence: Sequence,
+    ) -> Result<Reply> {
+        self.check_appendable(id)?;
+        let partition = self.state.partitions.get_mut(&id).ok_or(TOPIC_DELETED)?;
+        let ids = &mut self.state.ids;
+        let producers = partition.producers.get_or_insert_with(|| Producers::new(ids, self.now));
+        producers.forget_the_quiet(self.tables, ids, self.now);
+        let earlier = producers.admit(self.tables, sequence, batch.count, partition.end)?;
+        Ok(Reply::Appended(earlier.unwrap_or_else(|| self.append(id, batch))))
     }
 
     pub fn append(&mut self, id: PartitionId, batch: Batch) -> Offset {

@@ -207,8 +207,7 @@ impl Apply<'_> {
         for exchange in vhost.exchanges.keys().cloned().collect_vec() {
             refresh_exchange(vhost, &exchange);
         }
-        let queues =
-            self.state.catalog.subscriptions.within(&name.vhost).filter(|s| s.owner.is_none());
+        let queues = self.state.catalog.subscriptions.within(&name.vhost).filter(|s| s.is_queue());
         queues
             .map(|queue| queue.id)
             .collect_vec()

@@ -140,6 +140,7 @@ impl<'a> Dispatcher<'a> {
         let last = self.ledger.last_served.get(&owner).filter(|_| !self.has_priorities());
         let next = partitions.iter().position(|id| Some(id) == last).map_or(0, |at| at + 1);
         partitions.rotate_left(next);
+        partitions.retain(|id| consumer.only.as_ref().is_none_or(|only| only.contains(id)));
 
         let mut soonest = None;
         for id in partitions {

@@ -1,6 +1,6 @@
 //! Who asks for messages, and what they are given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,12 +22,21 @@ pub struct Consumer {
     pub pushed: bool,
     /// If it holds other messages, for how long it has settled none of them.
     pub busy_for: Option<Duration>,
+    /// It takes messages from no other partitions.
+    pub only: Option<Arc<BTreeSet<PartitionId>>>,
 }
 
 impl Consumer {
     /// A pull consumer. The broker's own leases have an empty name.
     pub fn named(name: &str, subscription: SubscriptionId) -> Consumer {
-        Consumer { name: name.into(), subscription, handler: None, pushed: false, busy_for: None }
+        Consumer {
+            name: name.into(),
+            subscription,
+            handler: None,
+            pushed: false,
+            busy_for: None,
+            only: None,
+        }
     }
 }
 

@@ -18,6 +18,15 @@ impl Dispatcher<'_> {
         self.ledger.grants.get(&id).filter(|grant| grant.deadline.is_some()).map(Grant::remaining)
     }
 
+    /// Gives a lease more time, if it was given for a time. Returns whether it was still running.
+    pub fn extend(&mut self, id: LeaseId, until: Timestamp) -> bool {
+        let grant = self.ledger.grants.get_mut(&id);
+        let Some(deadline) = grant.and_then(|grant| grant.deadline.as_mut()) else { return false };
+        self.ledger.deadlines.remove(&(*deadline, id));
+        *deadline = until.max(*deadline);
+        self.ledger.deadlines.insert((*deadline, id))
+    }
+
     /// Proposes the outcomes whose messages are still in the lease, and returns their offsets.
     pub fn settle(&mut self, report: Report, now: Timestamp) -> Result<Vec<Range<Offset>>> {
         let Some(grant) = self.ledger.grants.get_mut(&report.lease) else { return Ok(Vec::new()) };

@@ -26,7 +26,7 @@ pub struct Deploy {
     /// A queue to compete on, in place of topics.
     pub queue: Option<String>,
     /// Where to start on topics that it does not read yet: `earliest`, `latest`, an RFC 3339 time,
-    /// or how long ago.
+    /// how long ago, or `group:NAME` for where that Kafka group stopped.
     #[schema(value_type = String)]
     pub from: Start,
     /// Replaces all of the guest's environment. Values are never shown again.
@@ -113,30 +113,6 @@ pub struct LogLine {
     pub partition: u32,
     pub offset: u64,
     pub text: String,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-pub struct GroupView {
-    pub name: String,
-    pub assignor: String,
-    /// What the assignor did wrong at the last rebalance.
-    pub assignor_fault: Option<String>,
-    pub lag: u64,
-    pub members: Vec<MemberView>,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-pub struct MemberView {
-    pub member: String,
-    pub assignor: String,
-    pub lag: u64,
-    pub partitions: Vec<TopicPartition>,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-pub struct TopicPartition {
-    pub topic: String,
-    pub partition: u32,
 }
 
 impl Deploy {

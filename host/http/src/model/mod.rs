@@ -1,6 +1,7 @@
 //! The API's bodies. Their comments are the OpenAPI document's descriptions, and those of the
 //! option sets are the command line's help too.
 
+mod group;
 mod handler;
 mod message;
 mod policy;
@@ -9,6 +10,7 @@ mod topic;
 mod topology;
 mod units;
 
+pub use group::*;
 pub use handler::*;
 pub use message::*;
 pub use policy::*;

@@ -12,7 +12,7 @@ use super::{Amount, Declaration, MessageView, PolicyOptions, Size, Span, Start, 
 pub struct NewQueue {
     /// The topics that it reads. With none, it gets a topic of its own name.
     pub topics: Vec<String>,
-    /// `earliest`, `latest`, an RFC 3339 time, or how long ago.
+    /// `earliest`, `latest`, an RFC 3339 time, how long ago, or `group:NAME`.
     #[schema(value_type = String)]
     pub from: Start,
     pub policy: PolicyOptions,
@@ -44,7 +44,7 @@ pub struct MessageCounts {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct QueueView {
     pub name: String,
-    /// `queue`, or `handler` for a handler's own subscription.
+    /// `queue`, `handler` for a handler's own subscription, or `share-group` for Kafka's.
     pub kind: String,
     pub topics: Vec<String>,
     pub paused: bool,
@@ -143,7 +143,7 @@ pub struct Settled {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Replay {
-    /// `earliest`, `latest`, an RFC 3339 time, or how long ago.
+    /// `earliest`, `latest`, an RFC 3339 time, how long ago, or `group:NAME`.
     #[schema(value_type = String)]
     pub from: Start,
 }
@@ -212,9 +212,14 @@ impl From<Counts> for MessageCounts {
 impl QueueView {
     pub(crate) fn new(info: SubscriptionInfo, now: Timestamp) -> QueueView {
         let (oldest, queue) = (info.oldest_holder.as_ref(), &info.subscription.queue);
+        let kind = match info.subscription.owner {
+            Some(_) => "handler",
+            None if info.subscription.share_group => "share-group",
+            None => "queue",
+        };
         QueueView {
             name: info.subscription.name.to_string(),
-            kind: if info.subscription.owner.is_some() { "handler" } else { "queue" }.into(),
+            kind: kind.into(),
             topics: info.topics.iter().map(ToString::to_string).collect(),
             paused: info.paused,
             counts: info.counts.into(),
@@ -223,7 +228,7 @@ impl QueueView {
                 .map(|holder| now.since(holder.since).as_millis() as u64),
             oldest_unacknowledged_by: oldest.map(|holder| holder.name.to_string()),
             policy: info.subscription.limits().into(),
-            declaration: info.subscription.owner.is_none().then(|| Declaration {
+            declaration: info.subscription.is_queue().then(|| Declaration {
                 durable: queue.spec.durable,
                 exclusive: queue.spec.exclusive.is_some(),
                 auto_delete: queue.spec.auto_delete,

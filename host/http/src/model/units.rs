@@ -40,8 +40,8 @@ pub struct Size(pub u64);
 #[derive(Clone, Copy, Debug)]
 pub struct Limit<T>(pub Option<T>);
 
-/// `earliest`, `latest`, an RFC 3339 time, or a duration before now.
-#[derive(Clone, Copy, Debug, Default)]
+/// `earliest`, `latest`, an RFC 3339 time, a duration before now, or `group:NAME`.
+#[derive(Clone, Debug, Default)]
 pub struct Start(pub Position);
 
 impl FromStr for Span {
@@ -74,7 +74,10 @@ impl FromStr for Start {
 
     fn from_str(text: &str) -> Result<Start, Self::Err> {
         let expected = "expected earliest, latest, a time such as 2027-01-31T08:00:00Z, \
-                        or how long ago, such as 15m";
+                        how long ago, such as 15m, or group:NAME";
+        if let Some(group) = text.strip_prefix("group:") {
+            return Ok(Start(Position::Group(group.into())));
+        }
         let time = match (text, humantime::parse_duration(text.trim_end_matches(" ago"))) {
             ("earliest", _) => return Ok(Start(Position::Earliest)),
             ("latest", _) => return Ok(Start(Position::Latest)),
@@ -110,10 +113,11 @@ impl<T: Serialize> Serialize for Limit<T> {
 
 impl Serialize for Start {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
+        match &self.0 {
             Position::Earliest => output.serialize_str("earliest"),
             Position::Latest => output.serialize_str("latest"),
-            Position::Time(time) => output.serialize_str(&rfc3339(time)),
+            Position::Time(time) => output.serialize_str(&rfc3339(*time)),
+            Position::Group(group) => output.collect_str(&format_args!("group:{group}")),
         }
     }
 }

@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use verdict_node::rules::{LeaseId, Name, Verdict};
+use verdict_node::rules::{LeaseId, Name, SubscriptionId, Verdict};
 use verdict_node::{Pull, Pulled, Receipt};
 
 use super::read::render;
@@ -46,6 +46,7 @@ fn parse_receipt(text: &str) -> Result<Receipt> {
 
 fn pull_of(request: LeaseRequest) -> Result<Pull> {
     let pull = Pull {
+        only: None,
         consumer: request.consumer.as_deref().unwrap_or("http").into(),
         max: request.max.unwrap_or(1),
         max_bytes: answer_bytes(request.max_bytes, 4 << 20),
@@ -64,6 +65,10 @@ fn pull_of(request: LeaseRequest) -> Result<Pull> {
     Err(ApiError::invalid(problem))
 }
 
+fn open_queue(api: &Api, name: &Name) -> Result<SubscriptionId> {
+    Ok(api.broker.catalog(|catalog| Ok(catalog.queue_open_to(name, None)?.id))?)
+}
+
 /// Lease messages
 ///
 /// Each must be acked, nacked or rejected before the lease ends, or it counts an attempt and is
@@ -75,7 +80,8 @@ async fn lease_messages(
     Named(name): Named,
     Input(request): Input<LeaseRequest>,
 ) -> Result<Response> {
-    let pulled = api.unless_stopping(api.broker.pull(&name, pull_of(request)?)).await?;
+    let pulled =
+        api.unless_stopping(api.broker.pull(open_queue(&api, &name)?, pull_of(request)?)).await?;
     render(move || {
         let mut views = Vec::new();
         for Pulled { lease, messages } in &pulled {
@@ -100,7 +106,7 @@ async fn settle(
     verdict: Verdict,
 ) -> Result<Json<Settled>> {
     let receipts = receipts.iter().map(|text| parse_receipt(text)).collect::<Result<_>>()?;
-    let (settled, stale) = api.broker.settle(queue, receipts, verdict).await?;
+    let (settled, stale) = api.broker.settle(open_queue(&api, queue)?, receipts, verdict).await?;
     if settled == 0 && !stale.is_empty() {
         let why = "the lease has ended, or the message already has a verdict";
         return Err(ApiError::new(StatusCode::CONFLICT, "stale", why));

@@ -65,7 +65,7 @@ async fn deploy_handler(
     let source = request.source()?;
     let (plugin, code) = compile(&api, &name, &mut request).await?;
 
-    let _changing = api.changing.lock().await;
+    let _changing = api.broker.changing().await;
     let mut base = match (current(&api, &name), source) {
         (Some(old), source) => {
             Deployment { plugin, source: source.unwrap_or(old.source.clone()), ..old }
@@ -80,7 +80,7 @@ async fn deploy_handler(
     if let Some(queue) = queue_policy(&api, &name, &base)? {
         base.policy = Policy { retry: base.policy.retry, ..queue };
     }
-    let from = request.from.0;
+    let from = request.from.0.clone();
     let messages = api.runtime.deploy(&name, code, request.over(base), from).await?;
     deployed(&api, name, messages)
 }
@@ -131,7 +131,7 @@ async fn delete_handler(State(api): State<Api>, Named(name): Named) -> Result<St
 #[utoipa::path(post, path = "/v1/handlers/{name}/rollback", params(("name" = String, Path)),
     responses((status = 200, body = Deployed)))]
 async fn roll_back_handler(State(api): State<Api>, Named(name): Named) -> Result<Json<Deployed>> {
-    let _changing = api.changing.lock().await;
+    let _changing = api.broker.changing().await;
     let reply = api.broker.commit(Command::Rollback { name: name.clone() }).await?;
     api.runtime.await_start(&name).await;
     deployed(&api, name, reply.messages())

@@ -60,7 +60,7 @@ async fn alter_queue(
     Named(name): Named,
     Input(options): Input<PolicyOptions>,
 ) -> Result<Json<QueueView>> {
-    let _changing = api.changing.lock().await;
+    let _changing = api.broker.changing().await;
     let policy =
         options.over(api.broker.catalog(|catalog| Ok(catalog.subscription(&name)?.policy))?);
     api.broker.commit(Command::AlterSubscription { name: name.clone(), policy }).await?;

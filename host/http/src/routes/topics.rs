@@ -5,8 +5,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use verdict_node::TopicInfo;
-use verdict_node::rules::{Command, Role, TopicSettings};
+use verdict_node::rules::{Command, TopicSettings};
 
 use crate::Api;
 use crate::error::Result;
@@ -25,13 +24,9 @@ pub fn routes() -> OpenApiRouter<Api> {
 /// List topics
 #[utoipa::path(get, path = "/v1/topics", responses((status = 200, body = Vec<TopicView>)))]
 async fn list_topics(State(api): State<Api>, Vhost(vhost): Vhost) -> Result<Json<Vec<TopicView>>> {
-    // Every subscription has a dead-letter topic, and most are never used.
-    let used = |info: &TopicInfo| {
-        info.topic.role != Role::DeadLetters || info.partitions[0].offsets.end > 0
-    };
-    Ok(Json(
-        api.broker.topics(&vhost).await?.into_iter().filter(used).map(TopicView::from).collect(),
-    ))
+    let mut topics = api.broker.topics(&vhost).await?;
+    api.broker.look(|state| topics.retain(|info| state.is_in_use(&info.topic)));
+    Ok(Json(topics.into_iter().map(TopicView::from).collect()))
 }
 
 /// Create a topic
@@ -63,7 +58,7 @@ async fn alter_topic(
     Named(name): Named,
     Input(options): Input<TopicOptions>,
 ) -> Result<Json<TopicView>> {
-    let _changing = api.changing.lock().await;
+    let _changing = api.broker.changing().await;
     let topic = api.broker.catalog(|catalog| catalog.topic(&name).cloned())?;
     let partitions = options.partitions.unwrap_or(topic.partitions);
     let settings = options.over(topic.settings);

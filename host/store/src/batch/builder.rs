@@ -1,22 +1,34 @@
 //! Encodes messages into a record batch.
 
-use verdict_core::Batch;
+use verdict_core::amqp::ENVELOPE_HEADER;
+use verdict_core::{Batch, Offset};
 
-use super::{ATTRIBUTES_AT, CRC_AT, HEADER_LEN, Header, LENGTH_END, MAGIC};
-use crate::files;
+use super::{ENVELOPED, HEADER_LEN, Header, LENGTH_END, MAGIC, set_checksum};
 
-/// A batch whose messages share one timestamp.
+/// An uncompressed batch.
 pub struct Builder {
     bytes: Vec<u8>,
     count: u32,
-    timestamp_ms: i64,
+    attributes: u16,
+    base_timestamp_ms: i64,
+    max_timestamp_ms: i64,
+    /// The timestamp of the messages that are pushed next.
+    pub timestamp_ms: i64,
     /// Some message in it has a TTL of its own.
     pub expiring: bool,
 }
 
 impl Builder {
     pub fn new(timestamp_ms: i64) -> Builder {
-        Builder { bytes: vec![0; HEADER_LEN], count: 0, timestamp_ms, expiring: false }
+        Builder {
+            bytes: vec![0; HEADER_LEN],
+            count: 0,
+            attributes: 0,
+            base_timestamp_ms: timestamp_ms,
+            max_timestamp_ms: i64::MIN,
+            timestamp_ms,
+            expiring: false,
+        }
     }
 
     pub fn encoded_len(&self) -> usize {
@@ -25,8 +37,10 @@ impl Builder {
 
     pub fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header<'_>]) {
         let header_len = |h: &Header<'_>| bytes_len(Some(h.name.as_bytes())) + bytes_len(h.value);
-        // The attributes and the timestamp delta are a zero byte each.
-        let len = 2
+        let timestamp_delta = self.timestamp_ms.wrapping_sub(self.base_timestamp_ms);
+        // A record's attributes are one zero byte.
+        let len = 1
+            + varint_len(timestamp_delta)
             + varint_len(self.count.into())
             + bytes_len(key)
             + bytes_len(value)
@@ -35,7 +49,8 @@ impl Builder {
 
         self.bytes.reserve(varint_len(len as i64) + len);
         self.put_varint(len as i64);
-        self.bytes.extend([0, 0]);
+        self.bytes.push(0);
+        self.put_varint(timestamp_delta);
         self.put_varint(self.count.into());
         self.put_bytes(key);
         self.put_bytes(value);
@@ -45,28 +60,36 @@ impl Builder {
             self.put_bytes(header.value);
         }
         self.count += 1;
+        self.max_timestamp_ms = self.max_timestamp_ms.max(self.timestamp_ms);
+        if headers.first().is_some_and(|first| first.name == ENVELOPE_HEADER) {
+            self.attributes |= ENVELOPED;
+        }
     }
 
-    pub fn finish(mut self) -> Batch {
+    /// For a log, which sets its offset.
+    pub fn finish(self) -> Batch {
+        Batch { count: self.count, expiring: self.expiring, bytes: self.finish_at(0).into() }
+    }
+
+    pub fn finish_at(mut self, offset: Offset) -> Vec<u8> {
         assert!(self.count > 0, "a batch holds at least one message");
         let length = (self.bytes.len() - LENGTH_END) as u32;
         let fields: [&[u8]; 11] = [
-            &[0; 8], // base offset, which the log sets
+            &offset.to_be_bytes(),
             &length.to_be_bytes(),
             &[0; 4], // leader epoch
             &[MAGIC],
             &[0; 4], // checksum
-            &[0; 2], // attributes: uncompressed, with the producer's time
+            &self.attributes.to_be_bytes(),
             &(self.count - 1).to_be_bytes(),
-            &self.timestamp_ms.to_be_bytes(),
-            &self.timestamp_ms.to_be_bytes(),
+            &self.base_timestamp_ms.to_be_bytes(),
+            &self.max_timestamp_ms.to_be_bytes(),
             &[0xff; 14], // no producer id, epoch or sequence
             &self.count.to_be_bytes(),
         ];
         self.bytes[..HEADER_LEN].copy_from_slice(&fields.concat());
-        let crc = files::crc(&self.bytes[ATTRIBUTES_AT..]);
-        self.bytes[CRC_AT..ATTRIBUTES_AT].copy_from_slice(&crc.to_be_bytes());
-        Batch { count: self.count, expiring: self.expiring, bytes: self.bytes.into() }
+        set_checksum(&mut self.bytes);
+        self.bytes
     }
 
     fn put_varint(&mut self, number: i64) {

@@ -3,10 +3,14 @@
 //! A batch is a header of big-endian fields, then records whose integers are zigzag varints.
 
 mod builder;
+mod codec;
+mod produced;
 mod records;
 
 pub use builder::Builder;
-pub use records::{Header, Headers, Malformed, Record, Records};
+pub(crate) use codec::inflate;
+pub use produced::{Limits, Produced, Unfit};
+pub use records::{Header, Headers, Malformed, Record, Records, message_size};
 
 use verdict_core::Offset;
 
@@ -17,13 +21,26 @@ const LENGTH_AT: usize = 8;
 const MAGIC_AT: usize = 16;
 const CRC_AT: usize = 17;
 const ATTRIBUTES_AT: usize = 21;
+const LAST_DELTA_AT: usize = 23;
 const BASE_TIMESTAMP_AT: usize = 27;
+const MAX_TIMESTAMP_AT: usize = 35;
+const PRODUCER_AT: usize = 43;
+const PRODUCER_EPOCH_AT: usize = 51;
+const SEQUENCE_AT: usize = 53;
 const COUNT_AT: usize = 57;
 const HEADER_LEN: usize = 61;
+
+// The bits of its attributes.
+const CODEC: u16 = 0b111;
+const TRANSACTIONAL: u16 = 1 << 4;
+/// Our own, in a bit that Kafka does not use: some record has an AMQP envelope.
+const ENVELOPED: u16 = 1 << 15;
 
 /// The length field counts what follows it.
 const LENGTH_END: usize = LENGTH_AT + 4;
 const MAGIC: u8 = 2;
+/// What the log replaces at the start of a batch.
+pub(crate) const PLACE_LEN: usize = MAGIC_AT;
 
 /// The part of a batch's header that places it in a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +68,34 @@ pub(crate) fn check(bytes: &[u8]) -> Result<Extent, &'static str> {
     Ok(Extent { offset: u64::from_be_bytes(field(header, 0)), count, len })
 }
 
-/// A batch's bytes after its offset, which is set when it is written to a log.
-pub(crate) fn after_offset(batch: &[u8]) -> &[u8] {
-    &batch[LENGTH_AT..]
+fn attributes(batch: &[u8]) -> u16 {
+    u16::from_be_bytes(field(batch, ATTRIBUTES_AT))
+}
+
+pub(crate) fn is_enveloped(batch: &[u8]) -> bool {
+    attributes(batch) & ENVELOPED != 0
+}
+
+/// Whether checking it may take much longer than its size suggests.
+pub fn is_compressed(batch: &[u8]) -> bool {
+    batch.len() >= HEADER_LEN && attributes(batch) & CODEC != 0
+}
+
+/// The latest of its records' timestamps.
+pub(crate) fn max_timestamp_ms(batch: &[u8]) -> i64 {
+    i64::from_be_bytes(field(batch, MAX_TIMESTAMP_AT))
+}
+
+fn set_checksum(batch: &mut [u8]) {
+    let crc = files::crc(&batch[ATTRIBUTES_AT..]);
+    batch[CRC_AT..ATTRIBUTES_AT].copy_from_slice(&crc.to_be_bytes());
+}
+
+/// A batch as a log has it, in two pieces: the fields that the broker sets, and the rest.
+/// Those are its offset, and a leader epoch of zero.
+pub(crate) fn placed(batch: &[u8], offset: Offset) -> ([u8; PLACE_LEN], &[u8]) {
+    let mut start = [0; PLACE_LEN];
+    start[..LENGTH_AT].copy_from_slice(&offset.to_be_bytes());
+    start[LENGTH_AT..LENGTH_END].copy_from_slice(&batch[LENGTH_AT..LENGTH_END]);
+    (start, &batch[PLACE_LEN..])
 }

@@ -1,8 +1,11 @@
 //! Reads the records of a batch, borrowing from it.
 
 use verdict_core::Offset;
+use verdict_core::amqp::ENVELOPE_HEADER;
 
 use super::{BASE_TIMESTAMP_AT, COUNT_AT, HEADER_LEN, field};
+
+const MAX_HEADERS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the record at offset {0} is malformed")]
@@ -33,21 +36,55 @@ pub struct Headers<'a> {
 
 pub struct Records<'a> {
     input: Input<'a>,
+    first: Offset,
     next: Offset,
     end: Offset,
     base_timestamp_ms: i64,
 }
 
+impl<'a> Header<'a> {
+    /// Whether a client may give a message these headers.
+    #[inline]
+    pub fn check_all(headers: impl Iterator<Item = Header<'a>>) -> Result<(), String> {
+        for (before, header) in headers.enumerate() {
+            if before == MAX_HEADERS {
+                return Err(format!("a message can have at most {MAX_HEADERS} headers"));
+            }
+            if header.name == ENVELOPE_HEADER {
+                return Err(format!("the header name {ENVELOPE_HEADER} is reserved"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What a message counts for against a byte limit.
+#[inline]
+pub fn message_size<'a>(
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: impl Iterator<Item = Header<'a>>,
+) -> u64 {
+    let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+    (len(key) + len(value) + headers.map(|h| h.name.len() + len(h.value)).sum::<usize>()) as u64
+}
+
 impl<'a> Records<'a> {
-    /// `batch` must have passed [`check`](super::check).
-    pub(crate) fn of(batch: &'a [u8]) -> Records<'a> {
-        let next = u64::from_be_bytes(field(batch, 0));
+    /// `batch` must have passed [`check`](super::check). If it is compressed, its records are
+    /// read from `inflated`.
+    pub(crate) fn of(batch: &'a [u8], inflated: Option<&'a [u8]>, first: Offset) -> Records<'a> {
         Records {
-            input: Input(&batch[HEADER_LEN..]),
-            next,
-            end: next + u64::from(u32::from_be_bytes(field(batch, COUNT_AT))),
+            input: Input(inflated.unwrap_or(&batch[HEADER_LEN..])),
+            first,
+            next: first,
+            end: first + u64::from(u32::from_be_bytes(field(batch, COUNT_AT))),
             base_timestamp_ms: i64::from_be_bytes(field(batch, BASE_TIMESTAMP_AT)),
         }
+    }
+
+    /// Whether no bytes follow the last record that was read.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.input.0.is_empty()
     }
 
     /// The record at `offset`, which must be in the batch and after any that was read before.
@@ -68,18 +105,16 @@ impl<'a> Records<'a> {
     #[inline]
     fn decode(&self, offset: Offset, mut body: Input<'a>) -> Option<Record<'a>> {
         let _attributes = body.0.split_off_first()?;
-        let timestamp_ms = self.base_timestamp_ms.wrapping_add(body.varint()?);
-        let _offset_delta = body.varint()?;
+        let timestamp_ms = self.base_timestamp_ms.wrapping_add(body.varint::<64>()?);
+        let in_place = body.int()? as u64 == offset - self.first;
         let (key, value) = (body.bytes()?, body.bytes()?);
-        let left = body.varint()?.try_into().ok()?;
+        let left = body.int()?.try_into().ok()?;
         let headers = Headers { input: body, left };
-        (headers.iter().count() == left).then_some(Record {
-            offset,
-            timestamp_ms,
-            key,
-            value,
-            headers,
-        })
+        for _ in 0..left {
+            body.header()?;
+        }
+        let record = Record { offset, timestamp_ms, key, value, headers };
+        (in_place && body.0.is_empty()).then_some(record)
     }
 }
 
@@ -94,10 +129,7 @@ impl<'a> Headers<'a> {
 
     pub fn iter(&self) -> impl Iterator<Item = Header<'a>> + use<'a> {
         let mut input = self.input;
-        (0..self.left).map_while(move |_| {
-            let name = str::from_utf8(input.bytes()??).ok()?;
-            Some(Header { name, value: input.bytes()? })
-        })
+        (0..self.left).map_while(move |_| input.header())
     }
 
     /// If the first has this name, removes it and returns its value.
@@ -123,10 +155,11 @@ impl<'a> Headers<'a> {
 struct Input<'a>(&'a [u8]);
 
 impl<'a> Input<'a> {
+    /// Kafka's clients give up on one that has more bytes than its type needs, so this does too.
     #[inline]
-    fn varint(&mut self) -> Option<i64> {
+    fn varint<const BITS: u32>(&mut self) -> Option<i64> {
         let mut zigzag = 0;
-        for shift in (0..64).step_by(7) {
+        for shift in (0..BITS.div_ceil(7)).map(|byte| byte * 7) {
             let byte = *self.0.split_off_first()?;
             zigzag |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
@@ -136,10 +169,20 @@ impl<'a> Input<'a> {
         None
     }
 
+    #[inline]
+    fn int(&mut self) -> Option<i64> {
+        self.varint::<32>()
+    }
+
+    #[inline]
+    fn header(&mut self) -> Option<Header<'a>> {
+        Some(Header { name: str::from_utf8(self.bytes()??).ok()?, value: self.bytes()? })
+    }
+
     /// Bytes after their length, where -1 is null.
     #[inline]
     fn bytes(&mut self) -> Option<Option<&'a [u8]>> {
-        match self.varint()? {
+        match self.int()? {
             -1 => Some(None),
             len => self.0.split_off(..usize::try_from(len).ok()?).map(Some),
         }

@@ -1,5 +1,5 @@
 //! A segment's index: one checksummed entry per batch, with what the batch's own checksum leaves
-//! out (its offset and length) and when it was appended.
+//! out (its offset and length) and the times to search by.
 
 use std::fs;
 use std::path::Path;
@@ -11,12 +11,14 @@ use super::segment::Segment;
 use crate::error::At;
 use crate::{Error, Result, batch, files};
 
-pub const ENTRY_LEN: usize = 28;
+pub const ENTRY_LEN: usize = 36;
 
 #[derive(Clone, Copy, Debug)]
 pub struct IndexEntry {
     pub offset: Offset,
     pub appended: Timestamp,
+    /// The latest timestamp of any message in the segment, up to and including this batch.
+    pub max_timestamp_ms: i64,
     pub position: u32,
     pub len: u32,
 }
@@ -26,6 +28,7 @@ impl IndexEntry {
         let start = out.len();
         out.put_u64_le(self.offset);
         out.put_u64_le(self.appended.0);
+        out.put_i64_le(self.max_timestamp_ms);
         out.put_u32_le(self.position);
         out.put_u32_le(self.len);
         out.put_u32_le(files::crc(&out[start..]));
@@ -37,6 +40,7 @@ impl IndexEntry {
         let entry = IndexEntry {
             offset: fields.get_u64_le(),
             appended: Timestamp(fields.get_u64_le()),
+            max_timestamp_ms: fields.get_i64_le(),
             position: fields.get_u32_le(),
             len: fields.get_u32_le(),
         };
@@ -51,7 +55,7 @@ pub fn rebuild(folder: &Path, segment: &Segment) -> Result<Vec<u8>> {
     let mut log = fs::read(&log_path).at(&log_path)?;
     log.truncate(segment.bytes as usize);
     let mut index = Vec::with_capacity(segment.index_bytes() as usize);
-    let (mut offset, mut position) = (segment.base, 0);
+    let (mut offset, mut position, mut max_timestamp_ms) = (segment.base, 0, i64::MIN);
     while offset < segment.end {
         let damaged = |problem| Error::damaged(&log_path, position as u64, problem);
         let extent = batch::check(&log[position..]).map_err(damaged)?;
@@ -59,7 +63,9 @@ pub fn rebuild(folder: &Path, segment: &Segment) -> Result<Vec<u8>> {
             return Err(damaged("a batch has the wrong offset"));
         }
         let (appended, len) = (segment.last_append, extent.len as u32);
-        IndexEntry { offset, appended, position: position as u32, len }.write(&mut index);
+        max_timestamp_ms = max_timestamp_ms.max(batch::max_timestamp_ms(&log[position..]));
+        IndexEntry { offset, appended, max_timestamp_ms, position: position as u32, len }
+            .write(&mut index);
         offset += u64::from(extent.count);
         position += extent.len;
     }

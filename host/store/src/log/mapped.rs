@@ -22,6 +22,15 @@ pub struct StoredBatch {
     pub offsets: Range<Offset>,
     pub appended: Timestamp,
     bytes: Bytes,
+    /// Its records, if they are compressed and have been [inflated](super::Logs::read).
+    pub(super) inflated: Option<Bytes>,
+}
+
+/// Checked batches that lie one after another in a segment.
+#[derive(Default)]
+pub struct Run {
+    pub bytes: Bytes,
+    pub batches: Vec<StoredBatch>,
 }
 
 impl StoredBatch {
@@ -30,7 +39,12 @@ impl StoredBatch {
     }
 
     pub fn records(&self) -> Records<'_> {
-        Records::of(&self.bytes)
+        Records::of(&self.bytes, self.inflated.as_deref(), self.offsets.start)
+    }
+
+    /// Whether some record has an AMQP envelope. Such a batch is never compressed.
+    pub fn is_enveloped(&self) -> bool {
+        batch::is_enveloped(&self.bytes)
     }
 }
 
@@ -136,20 +150,16 @@ impl View {
         Ok((number, self.entry(number)?))
     }
 
-    pub fn first_appended_since(&self, time: Timestamp) -> Result<Offset> {
-        match self.count_while(|entry| entry.appended < time)? {
+    /// The offset of the first batch for which `before` is false, or else the segment's end.
+    pub fn first_after(&self, before: impl Fn(IndexEntry) -> bool) -> Result<Offset> {
+        match self.count_while(before)? {
             number if number as u64 == self.segment.batches => Ok(self.segment.end),
             number => Ok(self.entry(number)?.offset),
         }
     }
 
     /// The batches of this segment that hold `offsets`, as many as fit in `room` bytes.
-    pub fn read(
-        &self,
-        offsets: Range<Offset>,
-        room: u64,
-        at_least_one: bool,
-    ) -> Result<Vec<StoredBatch>> {
+    pub fn read(&self, offsets: Range<Offset>, room: u64, at_least_one: bool) -> Result<Run> {
         let (first, start) = self.find(offsets.start)?;
         let end_of = |entry: &IndexEntry| entry.position as usize + entry.len as usize;
         let mut entries = Vec::new();
@@ -161,7 +171,7 @@ impl View {
             }
             entries.push(entry);
         }
-        let Some(last) = entries.last() else { return Ok(Vec::new()) };
+        let Some(last) = entries.last() else { return Ok(Run::default()) };
         self.maps.log.populate(start.position as usize..end_of(last))?;
 
         let log = Bytes::from_owner(LogOwner(self.maps.clone()));
@@ -175,7 +185,8 @@ impl View {
             match checked {
                 Ok(extent) => {
                     let offsets = entry.offset..entry.offset + u64::from(extent.count);
-                    batches.push(StoredBatch { offsets, appended: entry.appended, bytes });
+                    let appended = entry.appended;
+                    batches.push(StoredBatch { offsets, appended, bytes, inflated: None });
                 }
                 // What comes before the damage is good. The reader meets the damage next.
                 Err(_) if !batches.is_empty() || !at_least_one => break,
@@ -184,6 +195,10 @@ impl View {
                 }
             }
         }
-        Ok(batches)
+        let len: usize = batches.iter().map(|batch| batch.bytes.len()).sum();
+        Ok(Run {
+            bytes: log.slice(start.position as usize..start.position as usize + len),
+            batches,
+        })
     }
 }

@@ -1,8 +1,10 @@
 //! The logs of all partitions, and reading from them. A log is a folder of segments.
 
 mod index;
+mod inflated;
 mod mapped;
 mod segment;
+mod timestamps;
 mod writer;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -16,8 +18,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use verdict_core::{Offset, PartitionId, Timestamp};
 
-pub use mapped::StoredBatch;
+use inflated::Inflated;
 use mapped::{Maps, View};
+pub use mapped::{Run, StoredBatch};
 use segment::Segment;
 pub use writer::LogWriter;
 pub(crate) use writer::Unsynced;
@@ -40,6 +43,7 @@ pub(crate) struct Log {
 pub struct Logs {
     root: PathBuf,
     shelf: Mutex<Shelf>,
+    inflated: Inflated,
 }
 
 struct Shelf {
@@ -76,7 +80,8 @@ impl Logs {
         let (written, doomed) = Default::default();
         let mut mapped = LruCache::unbounded();
         mapped.resize(MAX_MAPPED_SEGMENTS);
-        Ok(Logs { root, shelf: Mutex::new(Shelf { logs, mapped, written, doomed }) })
+        let shelf = Mutex::new(Shelf { logs, mapped, written, doomed });
+        Ok(Logs { root, shelf, inflated: Inflated::default() })
     }
 
     /// Readers wait until this is dropped.
@@ -144,8 +149,21 @@ impl Logs {
         self.with_segment(partition, |segment| segment.end <= offset, read)?.ok_or(Error::Gone)
     }
 
-    /// The batches that hold the ascending ranges `wanted`, as far as `max_bytes` reaches. There is
-    /// always at least one, so a large message cannot wedge its reader.
+    /// The first batches that hold `offsets`, as they are stored: as many of one segment's as fit.
+    pub fn read_run(
+        &self,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+        max_bytes: u64,
+        at_least_one: bool,
+    ) -> Result<Run> {
+        self.at_offset(partition, offsets.start, |v| {
+            v.read(offsets.clone(), max_bytes, at_least_one)
+        })
+    }
+
+    /// The batches that hold the ascending ranges `wanted`, inflated, as far as `max_bytes` reaches.
+    /// There is always at least one, so a large message cannot wedge its reader.
     pub fn read(
         &self,
         partition: PartitionId,
@@ -160,14 +178,21 @@ impl Logs {
                 if from >= range.end {
                     break;
                 }
-                let first = batches.is_empty();
-                let more =
-                    self.at_offset(partition, from, |v| v.read(from..range.end, room, first))?;
-                if more.is_empty() {
+                let more = self.read_run(partition, from..range.end, room, batches.is_empty())?;
+                if more.batches.is_empty() {
                     return Ok(batches);
                 }
-                room = room.saturating_sub(more.iter().map(|b| b.bytes().len() as u64).sum());
-                batches.extend(more);
+                for mut batch in more.batches {
+                    if room == 0 && !batches.is_empty() {
+                        return Ok(batches);
+                    }
+                    batch.inflated = self.inflated.of(partition, &batch).map_err(|problem| {
+                        Error::unusable(&self.root, format!("holds an unreadable batch: {problem}"))
+                    })?;
+                    let len = batch.inflated.as_ref().unwrap_or(batch.bytes()).len();
+                    room = room.saturating_sub(len as u64);
+                    batches.push(batch);
+                }
             }
         }
         Ok(batches)
@@ -175,7 +200,8 @@ impl Logs {
 
     /// The first message appended at or after `time`, if there is one.
     pub fn first_since(&self, partition: PartitionId, time: Timestamp) -> Result<Option<Offset>> {
-        self.with_segment(partition, |s| s.last_append < time, |v| v.first_appended_since(time))
+        let first = |view: &View| view.first_after(|entry| entry.appended < time);
+        self.with_segment(partition, |segment| segment.last_append < time, first)
     }
 
     pub fn append_time(&self, partition: PartitionId, offset: Offset) -> Result<Timestamp> {

@@ -16,19 +16,27 @@ pub struct Segment {
     pub bytes: u64,
     pub batches: u64,
     pub last_append: Timestamp,
+    pub max_timestamp_ms: i64,
 }
 
 /// Batches and their index entries, gathered for one write to each file.
 #[derive(Default)]
 pub struct Unwritten<'a> {
-    /// Each batch's offset, and the rest of it.
-    batches: Vec<([u8; 8], &'a [u8])>,
+    /// Each as [`batch::placed`] splits it.
+    batches: Vec<([u8; batch::PLACE_LEN], &'a [u8])>,
     index: Vec<u8>,
 }
 
 impl Segment {
     pub fn starting_at(base: Offset) -> Segment {
-        Segment { base, end: base, bytes: 0, batches: 0, last_append: Timestamp(0) }
+        Segment {
+            base,
+            end: base,
+            bytes: 0,
+            batches: 0,
+            last_append: Timestamp(0),
+            max_timestamp_ms: i64::MIN,
+        }
     }
 
     pub fn log_path(&self, folder: &Path) -> PathBuf {
@@ -54,18 +62,21 @@ impl Segment {
         unwritten: &mut Unwritten<'a>,
     ) {
         let (offset, position, len) = (self.end, self.bytes as u32, batch.bytes.len() as u32);
-        unwritten.batches.push((offset.to_be_bytes(), batch::after_offset(&batch.bytes)));
-        IndexEntry { offset, appended, position, len }.write(&mut unwritten.index);
+        let max_timestamp_ms = self.max_timestamp_ms.max(batch::max_timestamp_ms(&batch.bytes));
+        unwritten.batches.push(batch::placed(&batch.bytes, offset));
+        IndexEntry { offset, appended, max_timestamp_ms, position, len }
+            .write(&mut unwritten.index);
         self.end += u64::from(batch.count);
         self.bytes += u64::from(len);
         self.batches += 1;
         self.last_append = appended;
+        self.max_timestamp_ms = max_timestamp_ms;
     }
 
     /// Writes what was pushed. Opening the files each time costs microseconds, and means that no
     /// number of partitions can run the broker out of file handles.
     pub fn write(&self, folder: &Path, unwritten: Unwritten<'_>) -> Result<()> {
-        let log = unwritten.batches.iter().flat_map(|(offset, rest)| [offset, *rest]).collect();
+        let log = unwritten.batches.iter().flat_map(|(place, rest)| [place, *rest]).collect();
         let ends = [(log, self.bytes), (vec![&unwritten.index[..]], self.index_bytes())];
         for (path, (pieces, end)) in self.paths(folder).iter().zip(ends) {
             let len = pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
