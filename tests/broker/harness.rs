@@ -134,8 +134,16 @@ impl Broker {
     }
 
     pub fn anonymous_mib(&self) -> u64 {
+        self.memory_mib("RssAnon:")
+    }
+
+    pub fn peak_resident_mib(&self) -> u64 {
+        self.memory_mib("VmHWM:")
+    }
+
+    fn memory_mib(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let kib = status.split_whitespace().skip_while(|word| *word != "RssAnon:").nth(1);
+        let kib = status.split_whitespace().skip_while(|word| *word != field).nth(1);
         kib.unwrap().parse::<u64>().unwrap() >> 10
     }
 

@@ -8,6 +8,7 @@ mod crashes;
 mod faults;
 mod groups;
 mod harness;
+mod kafka;
 mod main_job;
 mod manual;
 mod operating;

@@ -12,6 +12,7 @@ use verdict_core::{Batch, Candidate, Death, Offset, PartitionId, Timestamp};
 use verdict_store::batch::{Builder, Header, Headers, Malformed, Records, message_size};
 use verdict_store::{Logs, StoredBatch};
 
+use crate::route::{KEY_HEADER, TOMBSTONE_HEADER};
 use crate::{Error, Result, Routed};
 
 const DEATH_HEADERS: [&str; 5] =
@@ -57,7 +58,7 @@ impl<'a> Message<'a> {
     }
 
     /// As AMQP sees it. One that came in another way is as if it had been published through the
-    /// default exchange, with its key in the header `x-key`.
+    /// default exchange, with headers for its key and for a null value.
     pub fn routed(&self) -> Routed<'a> {
         let body = self.value.unwrap_or_default();
         let stored =
@@ -65,9 +66,10 @@ impl<'a> Message<'a> {
         if let Some((Envelope { exchange, routing_key, died, .. }, properties)) = stored {
             return Routed { exchange, routing_key, properties, body, died };
         }
-        let key = self.key.map(|key| ("x-key", Some(key)));
+        let key = self.key.map(|key| (KEY_HEADER, Some(key)));
+        let tombstone = self.value.is_none().then_some((TOMBSTONE_HEADER, Some(&b"true"[..])));
         let properties = Properties::from_text_headers(
-            self.headers.iter().map(|h| (h.name, h.value)).chain(key),
+            self.headers.iter().map(|h| (h.name, h.value)).chain(key).chain(tombstone),
         );
         Routed { exchange: "", routing_key: self.topic, properties, body, died: false }
     }

@@ -135,10 +135,12 @@ impl Broker {
             .unwrap_or(false)
     }
 
-    /// Ends leases early, with no attempt counted.
-    pub fn give_back(&self, subscription: SubscriptionId, leases: impl Iterator<Item = LeaseId>) {
+    /// Puts messages back in their place. That counts as a return, but not as an attempt.
+    pub fn give_back(&self, subscription: SubscriptionId, receipts: impl Iterator<Item = Receipt>) {
         let _ = self.shared.dispatch(subscription, |dispatcher, _| {
-            leases.for_each(|lease| _ = dispatcher.release(lease, 0..Offset::MAX));
+            for Receipt { lease, place } in receipts {
+                dispatcher.put_back(lease, std::slice::from_ref(&(place..place + 1)));
+            }
             Ok(())
         });
         self.shared.signals.wake(Subject::Subscription(subscription));

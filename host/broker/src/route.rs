@@ -14,6 +14,10 @@ use crate::room::{Amount, Turn};
 use crate::shared::Shared;
 use crate::{Broker, Commit, Result};
 
+pub const KEY_HEADER: &str = "x-key";
+/// AMQP has no null body, so an empty one with this header stands for it.
+pub const TOMBSTONE_HEADER: &str = "x-tombstone";
+
 /// A message as AMQP has it.
 #[derive(Clone)]
 pub struct Routed<'a> {
@@ -49,12 +53,17 @@ pub struct Router {
 impl Routed<'_> {
     /// The header `x-key`, or else the routing key if an exchange of its own was used.
     fn key(&self) -> Option<Cow<'_, [u8]>> {
-        match self.properties.header("x-key") {
+        match self.properties.header(KEY_HEADER) {
             Some(Value::Text(key) | Value::Bytes(key)) => Some(key.into()),
             Some(other) => Some(other.to_string().into_bytes().into()),
             None if self.exchange.is_empty() || self.routing_key.is_empty() => None,
             None => Some(self.routing_key.as_bytes().into()),
         }
+    }
+
+    fn is_tombstone(&self) -> bool {
+        let flag = || self.properties.header(TOMBSTONE_HEADER);
+        self.body.is_empty() && flag().is_some_and(|flag| flag.to_string() == "true")
     }
 
     fn route(
@@ -90,7 +99,7 @@ impl Routed<'_> {
         let headers = &headers.map(|(name, value)| Header { name, value }).collect_vec();
         store(Record {
             key: self.key().as_deref(),
-            value: Some(body),
+            value: Some(body).filter(|_| !self.is_tombstone()),
             headers,
             expiring: expiration.is_some(),
         })

@@ -124,10 +124,7 @@ impl ShareSession {
     /// Gives back what it has said nothing about, with no attempt counted.
     pub fn close(&mut self, broker: &Broker) {
         let held = std::mem::take(&mut self.held);
-        broker.give_back(
-            self.subscription,
-            held.into_values().map(|(receipt, _)| receipt.lease).dedup(),
-        );
+        broker.give_back(self.subscription, held.into_values().map(|(receipt, _)| receipt));
     }
 
     /// Returns, once the verdicts are durable, why some did not count, by partition.

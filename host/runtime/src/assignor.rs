@@ -11,7 +11,7 @@ use crate::bindings::assignor as wit;
 use crate::compiler::{Program, World};
 use crate::leash::Leash;
 use crate::sandbox::on_guest_thread;
-use crate::{ASSIGNORS, Error, Result, Runtime, Shared, bundled};
+use crate::{Error, Result, Runtime, Shared, bundled_assignor};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MEMORY_BYTES: u64 = 64 << 20;
@@ -71,7 +71,7 @@ async fn load(shared: &Shared, name: &str) -> Result<Program> {
     if let Some(program) = shared.assignors.lock().get(name) {
         return Ok(program.clone());
     }
-    let code = bundled(ASSIGNORS, "assignor", name)?;
+    let code = bundled_assignor(name)?;
     let program = shared.sandbox.compiler.compile(code, World::Assignor).await?;
     shared.assignors.lock().insert(name.into(), program.clone());
     Ok(program)

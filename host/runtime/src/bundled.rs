@@ -24,3 +24,8 @@ pub fn bundled(bundle: Bundle, kind: &str, name: &str) -> Result<Bytes> {
         Error::Unfit(format!("there is no bundled {kind} named {name:?}; there are: {names}"))
     })
 }
+
+/// `uniform` is Kafka's name for what `sticky` does.
+pub fn bundled_assignor(name: &str) -> Result<Bytes> {
+    bundled(ASSIGNORS, "assignor", if name == "uniform" { "sticky" } else { name })
+}

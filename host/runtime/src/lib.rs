@@ -34,7 +34,7 @@ use verdict_node::rules::{Deployment, HandlerId, Name};
 use verdict_node::{Broker, Position};
 
 pub use bare::bare_call_rate;
-pub use bundled::{ASSIGNORS, HANDLERS, bundled};
+pub use bundled::{ASSIGNORS, HANDLERS, bundled, bundled_assignor};
 pub use compiler::MAX_PLUGIN_BYTES;
 pub use error::{Error, Result};
 pub use group::GroupStatus;
@@ -132,7 +132,7 @@ impl Runtime {
         from: Position,
     ) -> Result<u64> {
         deployment.check().map_err(verdict_node::Error::from)?;
-        bundled(ASSIGNORS, "assignor", &deployment.assignor)?;
+        bundled_assignor(&deployment.assignor)?;
         let (wanted, budget) = (deployment.memory_bytes, self.0.sandbox.budget.total);
         if wanted > budget {
             let (wanted, budget) = (ByteSize(wanted), ByteSize(budget));

@@ -1,7 +1,7 @@
 //! The AMQP 0-9-1 front end, driven by lapin and, for what no library would send, by a bare socket.
 
-mod client;
-mod wire;
+pub mod client;
+pub mod wire;
 
 // What RabbitMQ 4.2 does too, reply codes included.
 mod acks;

@@ -165,7 +165,10 @@ impl<R> Live<R> {
         if self.take(id, Refusal::UnknownMember).is_some() {
             match self.group.head.protocol {
                 Protocol::Classic => self.begin_rebalance(),
-                Protocol::Consumer | Protocol::Share => self.planning.outdated = true,
+                // Even if it is back before the next look, it has lost its target.
+                Protocol::Consumer | Protocol::Share => {
+                    (self.planning.outdated, self.group.head.fingerprint) = (true, 0);
+                }
             }
         }
     }

@@ -1,7 +1,9 @@
 //! Tests of the rules, with tables in memory and time under the test's control.
 
 mod catalog;
+mod groups;
 mod model;
+mod producers;
 mod rig;
 mod routing;
 mod scenarios;

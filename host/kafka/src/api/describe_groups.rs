@@ -93,7 +93,9 @@ pub async fn describe_groups(
             Ok(group) => group,
             Err(_) if session.version < 6 => return answer,
             missing => {
-                return answer.with_error_code(missing.code()).with_error_message(missing.message());
+                return answer
+                    .with_error_code(missing.code())
+                    .with_error_message(missing.message());
             }
         };
         let assignor = Some(&group.head.assignor).filter(|_| group.phase() == Phase::Stable);

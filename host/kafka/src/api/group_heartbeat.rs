@@ -15,7 +15,7 @@ use verdict_node::rules::group::{
     Answer, Beat, Client, Heartbeat, Protocol, Request, compile_pattern,
 };
 use verdict_node::rules::{PartitionId, TopicId};
-use verdict_runtime::{ASSIGNORS, bundled};
+use verdict_runtime::bundled_assignor;
 
 use super::classic_group::identity;
 use super::share_offsets::share_topics;
@@ -73,12 +73,8 @@ fn of_consumer(session: &Session, request: &ConsumerGroupHeartbeatRequest) -> Re
         .map(compile_pattern)
         .transpose()
         .map_err(|error| Failure::new(Code::InvalidRegularExpression, error))?;
-    // Kafka's name for what `sticky` does.
-    let assignor = request
-        .server_assignor
-        .as_deref()
-        .map(|name| if name == "uniform" { "sticky" } else { name });
-    let known = assignor.map(|name| bundled(ASSIGNORS, "assignor", name)).transpose();
+    let assignor = request.server_assignor.as_deref();
+    let known = assignor.map(bundled_assignor).transpose();
     known.map_err(|error| Failure::new(Code::UnsupportedAssignor, error))?;
     // Its topics may have been deleted since, so they are not looked up.
     let owned = request.topic_partitions.as_ref().map(|topics| {

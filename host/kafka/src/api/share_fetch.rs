@@ -242,7 +242,7 @@ fn by_origin<'a>(
 /// Runs of offsets that have been delivered equally often.
 fn acquired(records: &[(Message<'_>, &Lease)]) -> Vec<AcquiredRecords> {
     let attempt = |(message, lease): &(Message<'_>, &Lease)| {
-        lease.attempt(message.place).try_into().unwrap_or(i16::MAX)
+        lease.returns(message.place).saturating_add(1).try_into().unwrap_or(i16::MAX)
     };
     let runs = records
         .chunk_by(|a, b| a.0.offset + 1 == b.0.offset && attempt(a) == attempt(b))
