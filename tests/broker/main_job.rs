@@ -21,9 +21,12 @@ fn bad_lines_become_dead_letters_and_a_redrive_gives_them_to_the_fixed_handler_a
     let mut lines = dependencies();
     let mut reasons = BTreeMap::new();
     for (at, line) in lines.iter_mut().enumerate().filter(|(at, _)| at % 7 == 3) {
-        *line =
-            if at % 2 == 0 { line[..line.len() - 9 - at].into() } else { format!("{line} {at}") };
-        let complaint = serde_json::from_str::<Value>(line).unwrap_err();
+        *line = if at % 2 == 0 {
+            line[..line.len() - 9 - at % 100].into()
+        } else {
+            format!("{line} {at}")
+        };
+        let complaint = serde_json::from_str::<serde::de::IgnoredAny>(line).unwrap_err();
         reasons.insert(line.clone(), format!("not JSON: {complaint}"));
     }
     let (total, bad) = (lines.len() as u64, reasons.len() as u64);
