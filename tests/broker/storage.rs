@@ -191,7 +191,23 @@ fn a_nearly_full_disk_holds_back_dead_letters_but_not_acks() {
 }
 
 #[test]
-fn a_failed_write_is_never_confirmed_and_the_broker_stops_to_recover() {
+fn a_failed_write_to_the_journal_is_never_confirmed_and_the_broker_stops() {
+    let mut broker = Broker::with_topic(1);
+    let next_file = broker.data_files(".wal").remove(0).with_file_name(format!("{:020}.spare", 2));
+    fs::create_dir(&next_file).unwrap();
+    let fills_the_first = json!({ "value": "x".repeat(9 << 20) });
+    (0..2).for_each(|_| _ = broker.ok("POST /v1/topics/t/messages", fills_the_first.clone()));
+
+    let (_, failure) = broker.http("POST /v1/topics/t/messages", json!({ "value": "after" }));
+    assert_eq!(failure["code"], "outcome_unknown");
+    assert!(!broker.exit_status().success());
+    fs::remove_dir(&next_file).unwrap();
+    broker.revive();
+    assert_eq!(broker.get("/v1/topics/t")["messages"], 2);
+}
+
+#[test]
+fn a_failed_write_to_a_segment_stops_the_broker_and_the_journal_makes_it_good() {
     let mut broker = Broker::with_topic(1);
     broker.publish("t", ["before"]);
     assert!(broker.terminate().success());
@@ -201,8 +217,7 @@ fn a_failed_write_is_never_confirmed_and_the_broker_stops_to_recover() {
     fs::rename(&segment, &aside).unwrap();
     fs::create_dir(&segment).unwrap();
 
-    let (_, failure) = broker.http("POST /v1/topics/t/messages", json!({ "value": "after" }));
-    assert_eq!(failure["code"], "outcome_unknown");
+    broker.ok("POST /v1/topics/t/messages", json!({ "value": "after" }));
     assert!(!broker.exit_status().success());
     assert_has(&broker.log(), "00000000000000000000.log: Is a directory");
 

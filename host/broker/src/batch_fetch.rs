@@ -99,6 +99,7 @@ impl Shared {
                     // Retention got there first. The next fetch is told so.
                     Err(verdict_store::Error::Gone) => continue,
                     Err(error) => Err(error.into()),
+                    Ok(run) if run.bytes.is_empty() && room < max_bytes => break,
                     Ok(run) => {
                         slice.caught_up =
                             run.batches.last().is_some_and(|b| b.offsets.end == stored.end);

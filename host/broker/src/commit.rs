@@ -17,7 +17,7 @@ pub struct Proposal {
     pub admission: Option<Admission>,
 }
 
-/// The room that a proposal was given, which is freed when it has been applied.
+/// The room that a proposal was given, which is freed when it is in the logs.
 pub struct Admission {
     pub _memory: OwnedSemaphorePermit,
     pub reservations: Vec<Reservation>,

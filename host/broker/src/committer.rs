@@ -11,6 +11,7 @@ use verdict_core::{Command, Effects, Event};
 use verdict_store::{Checkpoint, Checkpoints, Entry, Journal, Snapshot};
 
 use crate::commit::{Proposal, Work};
+use crate::scribe::{Scribe, Writing};
 use crate::shared::Shared;
 use crate::signal::Subject;
 use crate::{Error, Result, retention};
@@ -21,11 +22,15 @@ const GROUP_BYTES: u64 = 32 << 20;
 /// At twice the bytes, commits wait for the one in progress. That bounds memory and recovery time.
 const CHECKPOINT_JOURNAL_BYTES: usize = 64 << 20;
 const CHECKPOINT_TABLE_BYTES: usize = 8 << 20;
+/// Each partition that has been written costs a checkpoint two syncs. So each allows this much
+/// journal, if that is more, up to four times the usual.
+const JOURNAL_BYTES_PER_PARTITION: usize = 1 << 20;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Committer {
     shared: Arc<Shared>,
     journal: Journal,
+    scribe: Scribe,
     term: u64,
     checkpoints: Arc<Checkpoints>,
     /// What the next checkpoint will cover.
@@ -40,16 +45,18 @@ struct Backlog {
     since: Instant,
     journal_bytes: usize,
     table_bytes: usize,
+    partitions: usize,
 }
 
 impl Backlog {
     fn new() -> Backlog {
-        Backlog { since: Instant::now(), journal_bytes: 0, table_bytes: 0 }
+        Backlog { since: Instant::now(), journal_bytes: 0, table_bytes: 0, partitions: 0 }
     }
 
     fn exceeds(&self, times: usize) -> bool {
-        self.journal_bytes >= times * CHECKPOINT_JOURNAL_BYTES
-            || self.table_bytes >= times * CHECKPOINT_TABLE_BYTES
+        let allowed = (self.partitions * JOURNAL_BYTES_PER_PARTITION)
+            .clamp(CHECKPOINT_JOURNAL_BYTES, 4 * CHECKPOINT_JOURNAL_BYTES);
+        self.journal_bytes >= times * allowed || self.table_bytes >= times * CHECKPOINT_TABLE_BYTES
     }
 
     fn time_left(&self) -> Duration {
@@ -68,7 +75,17 @@ impl Committer {
         let backlog = (replayed > 0)
             .then(|| Backlog { journal_bytes: CHECKPOINT_JOURNAL_BYTES, ..Backlog::new() });
         let (term, checkpoints) = (journal.vote()?.term, Arc::new(checkpoints));
-        Ok(Committer { shared, journal, term, checkpoints, backlog, writing: None, written: 0 })
+        let scribe = Scribe::start(&shared);
+        Ok(Committer {
+            shared,
+            journal,
+            scribe,
+            term,
+            checkpoints,
+            backlog,
+            writing: None,
+            written: 0,
+        })
     }
 
     pub fn run(mut self, inbox: &Receiver<Work>) {
@@ -121,12 +138,14 @@ impl Committer {
         let entries = group.iter().zip(indexes.clone()).map(entry).collect_vec();
         self.journal.append(&entries)?;
         let backlog = self.backlog.get_or_insert_with(Backlog::new);
-        backlog.journal_bytes += entries.into_iter().map(|e| e.payload.len()).sum::<usize>();
+        let bytes = entries.into_iter().map(|entry| entry.payload_len()).sum();
+        backlog.journal_bytes += bytes;
+        backlog.partitions = shared.logs.unsynced_partitions();
 
         let mut effects = Effects::default();
-        let mut writer = None;
+        let (mut promise, mut admissions) = (None, Vec::new());
         let mut confirms = Vec::with_capacity(group.len());
-        for (Proposal { commands, reply, mut admission }, index) in group.into_iter().zip(indexes) {
+        for (Proposal { commands, reply, admission }, index) in group.into_iter().zip(indexes) {
             let mut engine = shared.engine.lock();
             let mut replies = Vec::with_capacity(commands.len());
             for command in commands {
@@ -135,25 +154,30 @@ impl Committer {
                     reply => replies.push(reply),
                 }
             }
-            if let Some(admission) = &mut admission {
+            if let Some(mut admission) = admission {
                 admission.reservations.clear();
+                admissions.push(admission);
             }
             // Whoever learns of new messages, from the engine or its outbox, must wait until they
             // are in the logs.
             if !effects.logs.is_empty() {
-                writer.get_or_insert_with(|| shared.logs.writer());
+                promise.get_or_insert_with(|| shared.logs.promise());
             }
             shared.checked(engine.enforce_limits())?;
             shared.send_outbox(&mut engine);
             backlog.table_bytes = engine.tables().changed_bytes();
-            confirms.push((reply, replies, admission));
+            confirms.push((reply, replies));
         }
-        if let Some(mut writer) = writer {
-            writer.apply(effects.logs)?;
-        }
-
-        for (reply, replies, _admission) in confirms {
+        for (reply, replies) in confirms {
             let _ = reply.send(Ok(replies));
+        }
+        if let Some(promise) = promise {
+            self.scribe.write(Writing {
+                changes: effects.logs,
+                bytes,
+                promise,
+                _admissions: admissions,
+            });
         }
         self.announce(&effects.events);
         self.shared.retention_alarm.ring_by(now + retention::INTERVAL);
@@ -180,16 +204,18 @@ impl Committer {
         }
         let due = |backlog: &Backlog| backlog.exceeds(1) || backlog.time_left().is_zero();
         if self.writing.is_none() && self.backlog.as_ref().is_some_and(due) {
-            self.start_checkpoint();
+            self.start_checkpoint()?;
         }
         Ok(())
     }
 
-    fn start_checkpoint(&mut self) {
+    fn start_checkpoint(&mut self) -> Result<()> {
+        self.shared.logs.catch_up();
+        self.shared.check_healthy()?;
         let mut engine = self.shared.engine.lock();
         let (state, tables) = engine.durable_parts();
         let index = state.applied;
-        let checkpoint = Checkpoint::take(state, tables, &mut self.shared.logs.writer());
+        let checkpoint = Checkpoint::take(state, tables, &self.shared.logs);
         drop(engine);
 
         let (shared, checkpoints) = (self.shared.clone(), self.checkpoints.clone());
@@ -200,6 +226,7 @@ impl Committer {
         });
         self.writing = Some((thread, index));
         self.backlog = None;
+        Ok(())
     }
 
     fn finish_checkpoint(&mut self) -> Result<()> {
@@ -214,7 +241,7 @@ impl Committer {
     fn stop_cleanly(&mut self) -> Result<()> {
         self.finish_checkpoint()?;
         if self.backlog.is_some() {
-            self.start_checkpoint();
+            self.start_checkpoint()?;
             self.finish_checkpoint()?;
         }
         Ok(self.journal.mark_clean_stop()?)

@@ -25,13 +25,14 @@ pub trait Planner: Send + Sync {
 type ReplyTo = oneshot::Sender<Result<Answer, Refusal>>;
 /// It needs no bound, since a connection waits for each answer before it asks again.
 type Inbox = mpsc::UnboundedReceiver<(Request, ReplyTo)>;
+type Mailbox = mpsc::UnboundedSender<(Request, ReplyTo)>;
 /// An epoch, each member's target in it, and any fault of the assignor.
 type Planned = (i32, HashMap<Arc<str>, BTreeSet<PartitionId>>, Option<String>);
 
 pub struct Coordinator {
     broker: Broker,
     planner: Box<dyn Planner>,
-    running: Mutex<HashMap<Arc<str>, mpsc::UnboundedSender<(Request, ReplyTo)>>>,
+    running: Mutex<HashMap<Arc<str>, Mailbox>>,
     /// One copy for all groups, made again when it is next needed after a change.
     topics: Mutex<(watch::Receiver<()>, Arc<Topics>)>,
 }
@@ -65,7 +66,7 @@ impl Coordinator {
         Ok(answer.await.map_err(|_| Error::OutcomeUnknown)?.map_err(rules::Error::Group)?)
     }
 
-    fn spawn(self: &Arc<Self>, name: Arc<str>) -> mpsc::UnboundedSender<(Request, ReplyTo)> {
+    fn spawn(self: &Arc<Self>, name: Arc<str>) -> Mailbox {
         let (coordinator, (sender, mut inbox)) = (self.clone(), mpsc::unbounded_channel());
         tokio::spawn(async move {
             // A refused change means that the group was deleted meanwhile, so it starts over.

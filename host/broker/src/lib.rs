@@ -1,7 +1,7 @@
 //! A running broker: the rules of `verdict-core` over the files of `verdict-store`.
 //!
-//! [`Broker`] is the one API that front ends and the runtime call. Four threads work behind it:
-//! they commit, expire leases, enforce queues' limits, and apply retention.
+//! [`Broker`] is the one API that front ends and the runtime call. Threads work behind it: they
+//! commit, write the logs, expire leases, enforce queues' limits, and apply retention.
 
 mod admin;
 mod alarm;
@@ -31,6 +31,7 @@ mod rebatch;
 mod retention;
 mod room;
 mod route;
+mod scribe;
 mod shared;
 mod signal;
 
@@ -60,6 +61,7 @@ pub use queue::{Conclusion, QueueCounts};
 pub use rebatch::rebatch;
 pub use route::{Routed, Router, Routing};
 pub use verdict_core as rules;
+pub use verdict_store::Buffer;
 pub use verdict_store::batch::{Header, Headers, Limits, Produced, Unfit, is_compressed};
 
 use shared::Shared;

@@ -233,15 +233,20 @@ pub enum Reply {
 }
 
 impl Command {
+    /// The batch that it appends.
+    pub fn batch(&self) -> Option<&Batch> {
+        match self {
+            Command::Append { batch, .. } | Command::AppendOnce { batch, .. } => Some(batch),
+            _ => None,
+        }
+    }
+
     /// The bytes of messages or code that it carries, which are all that can make it large.
     pub fn payload_bytes(&self) -> u64 {
         match self {
-            Command::Append { batch, .. } | Command::AppendOnce { batch, .. } => {
-                batch.bytes.len() as u64
-            }
             Command::Deploy { code, .. } => code.len() as u64,
             Command::Settle { outcomes, .. } => outcomes.iter().map(Outcome::letter_bytes).sum(),
-            _ => 0,
+            other => other.batch().map_or(0, |batch| batch.bytes.len() as u64),
         }
     }
 }

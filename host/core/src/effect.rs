@@ -6,7 +6,7 @@ use crate::{Batch, HandlerId, Offset, PartitionId, SubscriptionId, Timestamp, To
 
 #[derive(Debug, Default)]
 pub struct Effects {
-    /// To be carried out in order, before anyone reads the logs again.
+    /// To be carried out in order.
     pub logs: Vec<LogChange>,
     pub events: Vec<Event>,
 }
@@ -43,6 +43,15 @@ pub enum Event {
     /// The handler was redeployed, rolled back or deleted.
     CodeRetired(SubscriptionId, HandlerId),
     Unsubscribed(SubscriptionId),
+}
+
+impl LogChange {
+    pub fn bytes(&self) -> u64 {
+        match self {
+            LogChange::Append { batch, .. } => batch.bytes.len() as u64,
+            LogChange::Trim { .. } | LogChange::Delete(_) => 0,
+        }
+    }
 }
 
 impl Event {

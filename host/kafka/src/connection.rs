@@ -6,16 +6,16 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use bytes::{Buf, Bytes, BytesMut};
+use anyhow::{Context, Result};
+use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use kafka_protocol::messages::{ApiKey, RequestHeader};
-use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
 use crate::api::{self, Producing};
+use crate::inbox::Inbox;
 use crate::session::Session;
 use crate::topics::Cluster;
 use crate::wire::{Call, Input, Outbox};
@@ -25,11 +25,10 @@ use crate::{Address, Server};
 const MAX_REQUEST_BYTES: u64 = 100 << 20;
 /// Their bytes are bounded by the broker's admission.
 const MAX_PRODUCING: usize = 1024;
-const READ_BYTES: usize = 64 << 10;
 
 struct Connection {
     socket: TcpStream,
-    input: BytesMut,
+    inbox: Inbox,
     outbox: Outbox,
     producing: VecDeque<(Call, Producing)>,
     session: Session,
@@ -60,6 +59,8 @@ impl Connection {
         socket.set_nodelay(true)?;
         let local = socket.local_addr()?;
         let local = Address { host: local.ip().to_string(), port: local.port() };
+        let largest_batch = server.broker.batch_limits().batch_bytes;
+        let inbox = Inbox::new(MAX_REQUEST_BYTES.max(largest_batch + (1 << 20)));
         let session = Session {
             cluster: Cluster(server.broker.cluster_id().await?),
             address: server.advertised.clone().unwrap_or(local),
@@ -70,17 +71,12 @@ impl Connection {
             version: 0,
             client_id: String::new(),
         };
-        let (input, outbox, producing) = Default::default();
-        Ok(Connection { socket, input, outbox, producing, session })
+        let (outbox, producing) = Default::default();
+        Ok(Connection { socket, inbox, outbox, producing, session })
     }
 
     async fn serve(&mut self) -> Result<()> {
         loop {
-            while self.producing.len() < MAX_PRODUCING
-                && let Some(request) = self.next_request()?
-            {
-                self.handle(request).await?;
-            }
             while self
                 .producing
                 .front_mut()
@@ -90,54 +86,21 @@ impl Connection {
             }
             self.outbox.flush(&mut self.socket).await?;
 
-            let has_room = self.producing.len() < MAX_PRODUCING;
-            if has_room && self.missing_bytes()? == 0 {
-                continue;
+            while self.producing.len() < MAX_PRODUCING
+                && let Some(request) = self.inbox.next()?
+            {
+                self.handle(request).await?;
             }
-            self.make_room()?;
+            let has_room = self.producing.len() < MAX_PRODUCING;
             let oldest = OptionFuture::from(self.producing.front_mut().map(|(_, p)| p.finish()));
             tokio::select! {
                 biased;
                 Some(()) = oldest => {}
-                read = self.socket.read_buf(&mut self.input), if has_room => if read? == 0 {
+                open = self.inbox.fill(&mut self.socket), if has_room => if !open? {
                     return self.finish_producing().await;
                 }
             }
         }
-    }
-
-    /// How much more has to be read before the next request is whole, as far as is known.
-    fn missing_bytes(&self) -> Result<usize> {
-        let Some(&prefix) = self.input.first_chunk() else { return Ok(4 - self.input.len()) };
-        let len = u32::from_be_bytes(prefix);
-        let limit =
-            MAX_REQUEST_BYTES.max(self.session.broker().batch_limits().batch_bytes + (1 << 20));
-        ensure!(
-            u64::from(len) <= limit,
-            "a request of {len} bytes is past the limit of {limit}; or is the client using TLS?"
-        );
-        Ok((4 + len as usize).saturating_sub(self.input.len()))
-    }
-
-    fn make_room(&mut self) -> Result<()> {
-        match self.missing_bytes()? {
-            _ if self.input.len() < 4 && self.input.capacity() < READ_BYTES / 8 => {
-                self.input.reserve(READ_BYTES)
-            }
-            // With the next length, so that a run of large requests is read with nothing moved.
-            missing if self.input.len() + missing > self.input.capacity() => {
-                self.input.reserve(missing + 4)
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn next_request(&mut self) -> Result<Option<Bytes>> {
-        Ok((self.missing_bytes()? == 0).then(|| {
-            let len = self.input.get_u32();
-            self.input.split_to(len as usize).freeze()
-        }))
     }
 
     async fn handle(&mut self, request: Bytes) -> Result<()> {
@@ -159,7 +122,7 @@ impl Connection {
         self.finish_producing().await?;
         // A long poll ends with its client, so that nothing is leased to one that has gone.
         let gone = async {
-            match self.input.is_empty() && self.socket.peek(&mut [0]).await? == 0 {
+            match self.inbox.is_empty() && self.socket.peek(&mut [0]).await? == 0 {
                 true => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
                 false => std::future::pending().await,
             }

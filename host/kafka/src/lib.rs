@@ -6,6 +6,7 @@ mod api;
 mod configs;
 mod connection;
 mod error;
+mod inbox;
 mod session;
 mod share_session;
 mod topics;

@@ -8,12 +8,14 @@ use verdict_core::{Key, State};
 
 use crate::log::{Manifest, Unsynced};
 use crate::tables::{Changes, StoredKey, stored_key};
-use crate::{Error, LogWriter, PagedTables, Result, Snapshot, files};
+use crate::{Error, Logs, PagedTables, Result, Snapshot, files};
 
 const ROWS: TableDefinition<'_, &StoredKey, &[u8]> = TableDefinition::new("rows");
 /// Holds one value: a version, the state, and the manifest of the logs.
 const HEAD: TableDefinition<'_, (), &[u8]> = TableDefinition::new("head");
 const HEAD_VERSION: u8 = 1;
+/// Syncs that wait at the same time share the file system's commits.
+const SYNCING_THREADS: usize = 8;
 const CACHE_BYTES: usize = 8 << 20;
 
 pub struct Checkpoints {
@@ -35,7 +37,7 @@ fn encode_head(state: &State, manifest: &Manifest) -> Vec<u8> {
 
 impl Checkpoint {
     /// The logs must hold all that the state has applied.
-    pub fn take(state: &State, tables: &mut PagedTables, logs: &mut LogWriter<'_>) -> Checkpoint {
+    pub fn take(state: &State, tables: &mut PagedTables, logs: &Logs) -> Checkpoint {
         let logs = logs.take_unsynced();
         Checkpoint { head: encode_head(state, &logs.manifest), changes: tables.freeze(), logs }
     }
@@ -81,7 +83,7 @@ impl Checkpoints {
     /// Makes a checkpoint durable, then removes the files that only the last one needed.
     /// Give the result to [`PagedTables::advance`].
     pub fn write(&self, checkpoint: Checkpoint) -> Result<Snapshot> {
-        checkpoint.logs.written.iter().try_for_each(|path| files::sync(path))?;
+        files::in_parallel(&checkpoint.logs.written, SYNCING_THREADS, |path| files::sync(path))?;
         self.record(&checkpoint.head, &checkpoint.changes).map_err(|e| failed(&self.path, e))?;
         checkpoint.logs.doomed.iter().try_for_each(|path| files::remove(path))?;
         self.snapshot()

@@ -3,6 +3,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crc_fast::{CrcAlgorithm, Digest};
 
@@ -31,6 +32,23 @@ pub fn write_pieces<'a>(
         }
     }
     Ok(())
+}
+
+/// Works through `items` on up to so many threads, of which this is one.
+pub fn in_parallel<T: Sync>(
+    items: &[T],
+    threads: usize,
+    work: impl Fn(&T) -> Result<()> + Sync,
+) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let drain = || {
+        std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed))).try_for_each(&work)
+    };
+    std::thread::scope(|scope| {
+        let helpers: Vec<_> = (1..threads.min(items.len())).map(|_| scope.spawn(drain)).collect();
+        drain()?;
+        helpers.into_iter().try_for_each(|helper| helper.join().expect("file work does not panic"))
+    })
 }
 
 /// Syncs a file or a folder.

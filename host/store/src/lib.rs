@@ -4,6 +4,7 @@
 //! entries are applied, and become durable at the next checkpoint. `docs/storage.md` has the formats.
 
 pub mod batch;
+mod buffer;
 mod checkpoint;
 mod error;
 mod files;
@@ -15,10 +16,11 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
+pub use buffer::Buffer;
 pub use checkpoint::{Checkpoint, Checkpoints};
 pub use error::{Error, Result};
 pub use folder::Folder;
 pub use journal::{Entry, Journal, Vote};
-pub use log::{LogWriter, Logs, Run, StoredBatch};
+pub use log::{Logs, Promise, Run, StoredBatch};
 pub use recovery::Store;
 pub use tables::{PagedTables, Snapshot};

@@ -62,7 +62,7 @@ impl Store {
                 }
                 state.applied = entry.index;
             }
-            logs.writer().apply(effects.logs)?;
+            logs.apply(effects.logs)?;
         }
         Ok(Store { state, tables, logs, journal, checkpoints, replayed: held.end - next, folder })
     }

@@ -44,8 +44,9 @@ func throughput(t topic, o options) ([]report.Figure, error) {
 	add(produceBandwidth, mibPerSecond, produced.rate()*float64(o.size)/mib)
 	add("Fetch", report.PerSecond, fetched.rate())
 	if o.pid != 0 {
-		add("Broker CPU to produce", "ns/message", float64(produced.brokerCPU)/float64(produced.records))
-		add("Broker CPU to fetch", "ns/message", float64(fetched.brokerCPU)/float64(fetched.records))
+		add("Broker CPU to produce", "ns/message", produced.cost())
+		add("Broker CPU to fetch", "ns/message", fetched.cost())
+		add("Broker CPU to produce and fetch", "ns/message", produced.cost()+fetched.cost())
 		memory := peak()
 		add("Peak anonymous memory", "MiB", float64(memory.anonymousKiB)/1024)
 		add("Peak resident memory", "MiB", float64(memory.residentKiB)/1024)
@@ -57,6 +58,8 @@ func throughput(t topic, o options) ([]report.Figure, error) {
 }
 
 func (p phase) rate() float64 { return float64(p.records) / p.elapsed.Seconds() }
+
+func (p phase) cost() float64 { return float64(p.brokerCPU) / float64(p.records) }
 
 // timed runs work, and then waits for the disk. The wait is not timed, but the CPU that the broker
 // uses during it counts, as work put off is still work.

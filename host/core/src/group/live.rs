@@ -28,6 +28,8 @@ pub enum Answer {
     Beat(Beat),
 }
 
+type Answers<R> = Vec<(R, Result<Answer, Refusal>)>;
+
 /// `R` is whatever the caller needs to send an answer.
 pub struct Live<R> {
     /// Without its offsets.
@@ -41,7 +43,7 @@ pub struct Live<R> {
     due: Option<Timestamp>,
     journaled: Head,
     changed: BTreeSet<MemberId>,
-    answers: Vec<(R, Result<Answer, Refusal>)>,
+    answers: Answers<R>,
 }
 
 impl<R> Live<R> {
@@ -97,7 +99,7 @@ impl<R> Live<R> {
     }
 
     /// The change has to be durable before the answers are sent.
-    pub fn take_output(&mut self) -> (Option<Change>, Vec<(R, Result<Answer, Refusal>)>) {
+    pub fn take_output(&mut self) -> (Option<Change>, Answers<R>) {
         let Group { head, members, .. } = &self.group;
         let changed = std::mem::take(&mut self.changed).into_iter();
         let members: Vec<_> = changed.map(|id| (id.clone(), members.get(&id).cloned())).collect();

@@ -1,4 +1,4 @@
-//! Fetch: batches by offset, sent from the log's own pages. There are no fetch sessions, so each
+//! Fetch: batches by offset, as they are stored. There are no fetch sessions, so each
 //! request names all its partitions.
 
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::session::Session;
 use crate::topics::partition_of;
 use crate::wire::{Body, millis};
 
-const MAX_BYTES: i32 = 16 << 20;
+const MAX_BYTES: i32 = 4 << 20;
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
 pub async fn fetch(session: &Session, request: FetchRequest) -> anyhow::Result<Body> {

@@ -89,7 +89,7 @@ impl<'a> Records<'a> {
 
     /// The record at `offset`, which must be in the batch and after any that was read before.
     /// Those in between are stepped over without being decoded.
-    #[inline]
+    #[inline(always)]
     pub fn seek(&mut self, offset: Offset) -> Result<Record<'a>, Malformed> {
         assert!((self.next..self.end).contains(&offset), "records are read in order");
         loop {

@@ -37,7 +37,7 @@ pub struct Group<'a> {
 /// A group ready to be written. It borrows its payloads, which are most of it.
 pub struct Encoded<'a> {
     header: [u8; GROUP_HEADER_LEN],
-    entries: Vec<([u8; ENTRY_HEADER_LEN], &'a [u8])>,
+    entries: Vec<([u8; ENTRY_HEADER_LEN], &'a [Bytes])>,
     /// Padding and the end mark.
     trailer: Vec<u8>,
     /// Up to the end mark.
@@ -46,7 +46,9 @@ pub struct Encoded<'a> {
 
 impl Encoded<'_> {
     fn body(&self) -> impl Iterator<Item = &[u8]> {
-        self.entries.iter().flat_map(|(header, payload)| [header, *payload])
+        self.entries.iter().flat_map(|(header, payload)| {
+            std::iter::once(&header[..]).chain(payload.iter().map(|piece| &piece[..]))
+        })
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
@@ -92,10 +94,10 @@ impl FileHeader {
             let mut fields = &mut header[..];
             fields.put_u64_le(entry.term);
             fields.put_u64_le(entry.now.0);
-            fields.put_u32_le(entry.payload.len().try_into().expect("admission bounds an entry"));
+            fields.put_u32_le(entry.payload_len().try_into().expect("admission bounds an entry"));
             header
         };
-        let body_len: usize = entries.iter().map(|e| ENTRY_HEADER_LEN + e.payload.len()).sum();
+        let body_len: usize = entries.iter().map(|e| ENTRY_HEADER_LEN + e.payload_len()).sum();
         let len = (GROUP_HEADER_LEN + body_len).next_multiple_of(ALIGN);
         let mut group = Encoded {
             header: [0; GROUP_HEADER_LEN],
@@ -165,7 +167,7 @@ impl Group<'_> {
             term,
             index,
             now,
-            payload: source.slice_ref(payload),
+            payload: vec![source.slice_ref(payload)],
         })
     }
 }

@@ -21,7 +21,8 @@ use format::{FILE_HEADER_LEN, FileHeader};
 use crate::error::At;
 use crate::{Error, Result, files};
 
-const MAX_SPARES: usize = 8;
+/// After a purge it keeps twice as many files as that freed, or this many if that is more.
+const USUAL_SPARES: usize = 8;
 /// A small group that would lengthen its file brings this many zeros, so the next ones overwrite.
 const GROW_BYTES: usize = 256 << 10;
 
@@ -166,6 +167,11 @@ impl Journal {
     pub fn purge_through(&mut self, index: u64) -> Result<()> {
         let needed = self.places.partition_point(|place| place.indexes.end <= index + 1);
         let needed = self.places.get(needed).map_or(u64::MAX, |place| place.generation);
+        let freed = self.headers.iter().filter(|header| header.generation < needed).count();
+        let max_spares = USUAL_SPARES.max(2 * freed);
+        self.spares
+            .drain(max_spares.min(self.spares.len())..)
+            .try_for_each(|spare| files::remove(&spare))?;
         while self.headers.len() > 1
             && let Some(header) = self.headers.pop_front_if(|header| header.generation < needed)
         {
@@ -175,7 +181,7 @@ impl Journal {
             // Each step is synced, so a crash never leaves a hole among the files.
             let path = path_of(&self.folder, header.generation);
             let oversized = fs::metadata(&path).at(&path)?.len() > 4 * self.file_bytes;
-            if self.spares.len() == MAX_SPARES || oversized {
+            if self.spares.len() == max_spares || oversized {
                 files::remove(&path)?;
                 files::sync(&self.folder)?;
             } else {

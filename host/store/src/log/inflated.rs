@@ -13,8 +13,11 @@ const CACHE_BYTES: usize = 16 << 20;
 /// More than any setting lets a producer store.
 const LARGEST_BATCH: u64 = 1 << 30;
 
-/// The batches by their first offsets, and the memory that they take.
-pub struct Inflated(Mutex<(LruCache<(PartitionId, Offset), Bytes>, usize)>);
+/// By their first offsets.
+type Batches = LruCache<(PartitionId, Offset), Bytes>;
+
+/// The batches, and the memory that they take.
+pub struct Inflated(Mutex<(Batches, usize)>);
 
 impl Default for Inflated {
     fn default() -> Inflated {

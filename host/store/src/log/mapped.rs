@@ -1,7 +1,9 @@
 //! Reading a segment through memory maps. Nothing is returned before its checksum is checked.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,9 +16,9 @@ use super::index::{ENTRY_LEN, IndexEntry};
 use super::segment::Segment;
 use crate::batch::{self, Records};
 use crate::error::At;
-use crate::{Error, Result};
+use crate::{Buffer, Error, Result};
 
-/// A checked batch, still in the mapped file.
+/// A checked batch.
 #[derive(Clone, Debug)]
 pub struct StoredBatch {
     pub offsets: Range<Offset>,
@@ -70,13 +72,31 @@ impl Map {
         #[cfg(target_os = "linux")]
         match self.memory.advise_range(memmap2::Advice::PopulateRead, bytes.start, bytes.len()) {
             // Kernels before 5.14 do not know this advice.
-            Err(error) if error.kind() != std::io::ErrorKind::InvalidInput => {
-                let problem = "it cannot be read there, or has been cut short";
-                return Err(Error::damaged(&self.path, bytes.start as u64, problem));
+            Err(error) if error.kind() != ErrorKind::InvalidInput => {
+                return Err(self.unreadable(bytes.start));
             }
             _ => {}
         }
         Ok(())
+    }
+
+    fn copy(&self, bytes: Range<usize>) -> Result<Bytes> {
+        let file = match File::open(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Err(Error::Gone),
+            file => file.at(&self.path)?,
+        };
+        let mut copy = Buffer::new(bytes.len());
+        file.read_exact_at(&mut copy, bytes.start as u64)
+            .map_err(|_| self.unreadable(bytes.start))?;
+        Ok(copy.freeze())
+    }
+
+    fn unreadable(&self, position: usize) -> Error {
+        Error::damaged(
+            &self.path,
+            position as u64,
+            "it cannot be read there, or has been cut short",
+        )
     }
 }
 
@@ -108,6 +128,16 @@ impl AsRef<[u8]> for LogOwner {
     fn as_ref(&self) -> &[u8] {
         &self.0.log.memory
     }
+}
+
+/// How batches are got at.
+#[derive(Clone, Copy)]
+pub enum Access {
+    /// For a reader that looks at them where they are.
+    Mapped,
+    /// For one that only passes them on. Mapping pages to touch them once costs more than a copy,
+    /// and makes them count as this process's memory.
+    Copied,
 }
 
 /// A segment as it was at one moment.
@@ -159,7 +189,13 @@ impl View {
     }
 
     /// The batches of this segment that hold `offsets`, as many as fit in `room` bytes.
-    pub fn read(&self, offsets: Range<Offset>, room: u64, at_least_one: bool) -> Result<Run> {
+    pub fn read(
+        &self,
+        offsets: Range<Offset>,
+        room: u64,
+        at_least_one: bool,
+        access: Access,
+    ) -> Result<Run> {
         let (first, start) = self.find(offsets.start)?;
         let end_of = |entry: &IndexEntry| entry.position as usize + entry.len as usize;
         let mut entries = Vec::new();
@@ -172,12 +208,18 @@ impl View {
             entries.push(entry);
         }
         let Some(last) = entries.last() else { return Ok(Run::default()) };
-        self.maps.log.populate(start.position as usize..end_of(last))?;
-
-        let log = Bytes::from_owner(LogOwner(self.maps.clone()));
+        let within = start.position as usize..end_of(last);
+        let mut run = match access {
+            Access::Copied => self.maps.log.copy(within)?,
+            Access::Mapped => {
+                self.maps.log.populate(within.clone())?;
+                Bytes::from_owner(LogOwner(self.maps.clone())).slice(within)
+            }
+        };
+        let mut len = 0;
         let mut batches = Vec::with_capacity(entries.len());
         for entry in &entries {
-            let bytes = log.slice(entry.position as usize..end_of(entry));
+            let bytes = run.slice(len..len + entry.len as usize);
             let checked = batch::check(&bytes).and_then(|extent| {
                 let placed = extent.offset == entry.offset && extent.len == bytes.len();
                 placed.then_some(extent).ok_or("a batch has the wrong offset or length")
@@ -186,6 +228,7 @@ impl View {
                 Ok(extent) => {
                     let offsets = entry.offset..entry.offset + u64::from(extent.count);
                     let appended = entry.appended;
+                    len += bytes.len();
                     batches.push(StoredBatch { offsets, appended, bytes, inflated: None });
                 }
                 // What comes before the damage is good. The reader meets the damage next.
@@ -195,10 +238,7 @@ impl View {
                 }
             }
         }
-        let len: usize = batches.iter().map(|batch| batch.bytes.len()).sum();
-        Ok(Run {
-            bytes: log.slice(start.position as usize..start.position as usize + len),
-            batches,
-        })
+        run.truncate(len);
+        Ok(Run { bytes: run, batches })
     }
 }

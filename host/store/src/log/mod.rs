@@ -3,6 +3,7 @@
 mod index;
 mod inflated;
 mod mapped;
+mod promise;
 mod segment;
 mod timestamps;
 mod writer;
@@ -14,15 +15,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lru::LruCache;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use verdict_core::{Offset, PartitionId, Timestamp};
 
 use inflated::Inflated;
-use mapped::{Maps, View};
+use mapped::{Access, Maps, View};
 pub use mapped::{Run, StoredBatch};
+pub use promise::Promise;
+use promise::Promises;
 use segment::Segment;
-pub use writer::LogWriter;
 pub(crate) use writer::Unsynced;
 
 use crate::{Error, Result, files};
@@ -43,6 +45,9 @@ pub(crate) struct Log {
 pub struct Logs {
     root: PathBuf,
     shelf: Mutex<Shelf>,
+    /// Held while files are written, which the shelf is not.
+    writing: Mutex<()>,
+    promises: Arc<Promises>,
     inflated: Inflated,
 }
 
@@ -81,12 +86,23 @@ impl Logs {
         let mut mapped = LruCache::unbounded();
         mapped.resize(MAX_MAPPED_SEGMENTS);
         let shelf = Mutex::new(Shelf { logs, mapped, written, doomed });
-        Ok(Logs { root, shelf, inflated: Inflated::default() })
+        let (writing, promises, inflated) = Default::default();
+        Ok(Logs { root, shelf, writing, promises, inflated })
     }
 
-    /// Readers wait until this is dropped.
-    pub fn writer(&self) -> LogWriter<'_> {
-        LogWriter { root: &self.root, shelf: self.shelf.lock() }
+    /// Make one before anyone can learn from the state of changes that are not yet applied here.
+    pub fn promise(&self) -> Promise {
+        self.promises.make()
+    }
+
+    /// Waits until all that has been promised is applied.
+    pub fn catch_up(&self) {
+        self.promises.wait();
+    }
+
+    fn caught_up_shelf(&self) -> MutexGuard<'_, Shelf> {
+        self.catch_up();
+        self.shelf.lock()
     }
 
     /// Runs `read` on the first segment for which `before` is false. It may block on the disk.
@@ -96,7 +112,12 @@ impl Logs {
         before: impl Fn(&Segment) -> bool,
         read: impl Fn(&View) -> Result<T>,
     ) -> Result<Option<T>> {
-        let Some(view) = self.view(partition, &before)? else { return Ok(None) };
+        let mut view = self.view(partition, &before)?;
+        if view.is_none() {
+            self.catch_up();
+            view = self.view(partition, &before)?;
+        }
+        let Some(view) = view else { return Ok(None) };
         match read(&view) {
             Err(Error::Damaged { path, .. }) if path.extension() == Some("index".as_ref()) => {
                 self.repair_index(partition, &view.segment, path.parent().unwrap_or(&self.root))?;
@@ -131,6 +152,7 @@ impl Logs {
     fn repair_index(&self, partition: PartitionId, segment: &Segment, folder: &Path) -> Result<()> {
         // This reads the whole segment, which must not hold up appends.
         let index = index::rebuild(folder, segment)?;
+        let _writing = self.writing.lock();
         let Shelf { logs, mapped, .. } = &mut *self.shelf.lock();
         mapped.pop(&(partition, segment.base));
         let mut segments = logs.get(&partition).into_iter().flat_map(|log| &log.segments);
@@ -149,7 +171,7 @@ impl Logs {
         self.with_segment(partition, |segment| segment.end <= offset, read)?.ok_or(Error::Gone)
     }
 
-    /// The first batches that hold `offsets`, as they are stored: as many of one segment's as fit.
+    /// A copy of the first batches that hold `offsets`, as stored: as many of one segment's as fit.
     pub fn read_run(
         &self,
         partition: PartitionId,
@@ -157,9 +179,9 @@ impl Logs {
         max_bytes: u64,
         at_least_one: bool,
     ) -> Result<Run> {
-        self.at_offset(partition, offsets.start, |v| {
-            v.read(offsets.clone(), max_bytes, at_least_one)
-        })
+        let read =
+            |view: &View| view.read(offsets.clone(), max_bytes, at_least_one, Access::Copied);
+        self.at_offset(partition, offsets.start, read)
     }
 
     /// The batches that hold the ascending ranges `wanted`, inflated, as far as `max_bytes` reaches.
@@ -178,7 +200,10 @@ impl Logs {
                 if from >= range.end {
                     break;
                 }
-                let more = self.read_run(partition, from..range.end, room, batches.is_empty())?;
+                let read = |view: &View| {
+                    view.read(from..range.end, room, batches.is_empty(), Access::Mapped)
+                };
+                let more = self.at_offset(partition, from, read)?;
                 if more.batches.is_empty() {
                     return Ok(batches);
                 }
@@ -210,14 +235,14 @@ impl Logs {
 
     /// The bytes of the segments that hold `offset` and everything after it.
     pub fn bytes_from(&self, partition: PartitionId, offset: Offset) -> u64 {
-        let shelf = self.shelf.lock();
+        let shelf = self.caught_up_shelf();
         let segments = shelf.logs.get(&partition).into_iter().flat_map(|log| &log.segments);
         segments.filter(|segment| segment.end > offset).map(|segment| segment.bytes).sum()
     }
 
     /// Where the log must start for its segments to fit in `max_bytes`. The last one always stays.
     pub fn start_to_fit(&self, partition: PartitionId, max_bytes: u64) -> Offset {
-        let shelf = self.shelf.lock();
+        let shelf = self.caught_up_shelf();
         let segments = shelf.logs.get(&partition).into_iter().flat_map(|log| &log.segments);
         let mut total = 0;
         let kept = segments.rev().enumerate().take_while(|(from_last, segment)| {

@@ -75,7 +75,7 @@ impl Segment {
 
     /// Writes what was pushed. Opening the files each time costs microseconds, and means that no
     /// number of partitions can run the broker out of file handles.
-    pub fn write(&self, folder: &Path, unwritten: Unwritten<'_>) -> Result<()> {
+    pub fn write(&self, folder: &Path, unwritten: &Unwritten<'_>) -> Result<()> {
         let log = unwritten.batches.iter().flat_map(|(place, rest)| [place, *rest]).collect();
         let ends = [(log, self.bytes), (vec![&unwritten.index[..]], self.index_bytes())];
         for (path, (pieces, end)) in self.paths(folder).iter().zip(ends) {

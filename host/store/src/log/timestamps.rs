@@ -57,7 +57,7 @@ impl Logs {
     }
 
     fn segments_holding(&self, partition: PartitionId, offsets: &Range<Offset>) -> Vec<Segment> {
-        let shelf = self.shelf.lock();
+        let shelf = self.caught_up_shelf();
         let segments = shelf.logs.get(&partition).into_iter().flat_map(|log| &log.segments);
         segments.filter(|s| s.end > offsets.start && s.base < offsets.end).copied().collect()
     }

@@ -10,7 +10,7 @@ use crate::{Entry, Error, Journal, Vote, files};
 const FILE_BYTES: u64 = 1000;
 
 fn entry(index: u64, payload: impl Into<bytes::Bytes>) -> Entry {
-    Entry { term: index / 3, index, now: Timestamp(index * 7), payload: payload.into() }
+    Entry { term: index / 3, index, now: Timestamp(index * 7), payload: vec![payload.into()] }
 }
 
 fn contents(journal: &Journal) -> Vec<Entry> {

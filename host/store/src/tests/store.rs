@@ -56,7 +56,7 @@ impl Rig {
         journal.append(&[Entry::new(0, index, now, slice::from_ref(&command))]).unwrap();
         let mut effects = Effects::default();
         state.apply(tables, index, now, command, &mut effects).unwrap();
-        logs.writer().apply(effects.logs).unwrap();
+        logs.apply(effects.logs).unwrap();
     }
 
     fn partition(&self, index: u32) -> PartitionId {
@@ -74,7 +74,7 @@ impl Rig {
 
     fn checkpoint(&mut self) {
         let Store { state, tables, logs, journal, checkpoints, .. } = &mut self.store;
-        let checkpoint = Checkpoint::take(state, tables, &mut logs.writer());
+        let checkpoint = Checkpoint::take(state, tables, logs);
         tables.advance(checkpoints.write(checkpoint).unwrap());
         journal.purge_through(state.applied).unwrap();
     }
