@@ -95,10 +95,10 @@ def test_results_come_back_over_rpc(worker):
 
 
 def test_a_task_retries_until_it_succeeds_or_runs_out(worker):
-    recovers, gives_up = worker.send("flaky", 2), worker.send("flaky", 3)
-    assert recovers.get(PATIENCE) == 2
+    # One at a time: at a result Celery cancels its consumer, and may miss one that comes with it.
+    assert worker.send("flaky", 2).get(PATIENCE) == 2
     with pytest.raises(ValueError, match="still failing"):
-        gives_up.get(PATIENCE)
+        worker.send("flaky", 3).get(PATIENCE)
 
 
 def test_more_countdowns_than_the_prefetch_do_not_block_an_immediate_task(classic):
