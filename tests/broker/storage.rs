@@ -80,8 +80,8 @@ fn retention_by_age_waits_for_every_subscription_and_shows_who_holds_it_back() {
 fn retention_by_size_drops_whole_old_segments() {
     let broker = segmented("--retention-bytes 10KiB");
     ack(&broker, 1000);
-    until("it fits", || (start_offset(&broker) == 930).then_some(()));
-    assert_eq!(broker.rows("fetch t").len(), 70);
+    until("it fits", || (start_offset(&broker) == 900).then_some(()));
+    assert_eq!(broker.rows("fetch t").len(), 100);
 }
 
 #[test]

@@ -36,7 +36,7 @@ pub struct Committer {
     /// What the next checkpoint will cover.
     backlog: Option<Backlog>,
     /// The checkpoint being written, and the last entry that it covers.
-    writing: Option<(JoinHandle<verdict_store::Result<Snapshot>>, u64)>,
+    writing: Option<(JoinHandle<Result<Snapshot>>, u64)>,
     /// The last entry of the latest checkpoint whose thread has said that it is done.
     written: u64,
 }
@@ -177,6 +177,7 @@ impl Committer {
                 bytes,
                 promise,
                 _admissions: admissions,
+                checkpoint: None,
             });
         }
         self.announce(&effects.events);
@@ -204,29 +205,28 @@ impl Committer {
         }
         let due = |backlog: &Backlog| backlog.exceeds(1) || backlog.time_left().is_zero();
         if self.writing.is_none() && self.backlog.as_ref().is_some_and(due) {
-            self.start_checkpoint()?;
+            self.start_checkpoint();
         }
         Ok(())
     }
 
-    fn start_checkpoint(&mut self) -> Result<()> {
-        self.shared.logs.catch_up();
-        self.shared.check_healthy()?;
+    fn start_checkpoint(&mut self) {
         let mut engine = self.shared.engine.lock();
         let (state, tables) = engine.durable_parts();
         let index = state.applied;
-        let checkpoint = Checkpoint::take(state, tables, &self.shared.logs);
+        let checkpoint = Checkpoint::take(state, tables);
         drop(engine);
+        let logs = self.scribe.unsynced();
 
         let (shared, checkpoints) = (self.shared.clone(), self.checkpoints.clone());
         let thread = crate::spawn("checkpoint", move || {
-            let written = checkpoints.write(checkpoint);
+            let logs = logs.recv().map_err(|_| Error::Failed("the logs were not written".into()));
+            let written = logs.and_then(|logs| Ok(checkpoints.write(checkpoint, logs)?));
             shared.inbox.checkpoint_written(index);
             written
         });
         self.writing = Some((thread, index));
         self.backlog = None;
-        Ok(())
     }
 
     fn finish_checkpoint(&mut self) -> Result<()> {
@@ -241,7 +241,7 @@ impl Committer {
     fn stop_cleanly(&mut self) -> Result<()> {
         self.finish_checkpoint()?;
         if self.backlog.is_some() {
-            self.start_checkpoint()?;
+            self.start_checkpoint();
             self.finish_checkpoint()?;
         }
         Ok(self.journal.mark_clean_stop()?)

@@ -8,7 +8,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use verdict_core::group::{Answer, Live, PlanWanted, Refusal, Request, TopicShape, Topics};
-use verdict_core::{self as rules, Command, DEFAULT_VHOST, PartitionId, PartitionStatus, Role};
+use verdict_core::{self as rules, Command, DEFAULT_VHOST, PartitionId, PartitionStatus};
 
 use crate::{Broker, Error, Member, PartitionLoad, Plan, Result};
 
@@ -125,7 +125,7 @@ impl Coordinator {
             *topics = self.broker.catalog(|catalog| {
                 let shapes = catalog.topics.within(DEFAULT_VHOST).map(|topic| {
                     let (id, partitions, internal) =
-                        (topic.id, topic.partitions, topic.role == Role::DeadLetters);
+                        (topic.id, topic.partitions, topic.is_internal());
                     (topic.name.local.clone(), TopicShape { id, partitions, internal })
                 });
                 Ok(Arc::new(shapes.collect()))
@@ -134,13 +134,13 @@ impl Coordinator {
         Ok(topics.clone())
     }
 
-    /// If no assignor can run, everyone keeps what they have.
     async fn plan(self: Arc<Self>, group: Arc<str>, wanted: PlanWanted) -> Result<Planned> {
         let loads = self.broker.loads(self.statuses(&group, &wanted)).await?;
         let members = wanted.members.iter().map(|(name, member)| Member::of_group(name, member));
-        let plan = self.planner.plan(&wanted.assignor, &members.collect::<Vec<_>>(), &loads).await;
+        let members: Vec<_> = members.collect();
+        let plan = self.planner.plan(&wanted.assignor, &members, &loads).await;
         let Plan { moves, fault } =
-            plan.unwrap_or_else(|why| Plan { moves: Vec::new(), fault: Some(why) });
+            plan.unwrap_or_else(|fault| Plan::of_last_resort(&members, &loads, fault));
         fault.as_ref().inspect(|fault| tracing::warn!(?group, ?fault, "an assignor failed"));
 
         let owners =

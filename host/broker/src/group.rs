@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use verdict_core::{Command, PartitionId, PartitionStatus, SubscriptionId, group};
 
 use crate::signal::Subject;
@@ -30,6 +31,34 @@ pub struct Plan {
     pub moves: Vec<(PartitionId, String)>,
     /// What the group's assignor did wrong, if the fallback had to step in.
     pub fault: Option<String>,
+}
+
+impl Plan {
+    /// For when no assignor can run: no partition may go unread, so each that needs an owner goes
+    /// to the member with the fewest.
+    pub(crate) fn of_last_resort(
+        members: &[Member],
+        loads: &[PartitionLoad],
+        fault: String,
+    ) -> Plan {
+        let mut counts = loads.iter().filter_map(|load| load.status.owner.as_deref()).counts();
+        let mut moves = Vec::new();
+        for of_topic in loads.chunk_by(|a, b| a.status.topic == b.status.topic) {
+            let wants =
+                |member: &&Member| member.topics.iter().any(|t| **t == *of_topic[0].status.topic);
+            let takers: BTreeSet<&str> =
+                members.iter().filter(wants).map(|member| &*member.id).collect();
+            for PartitionLoad { status, .. } in of_topic {
+                if !status.owner.as_deref().is_some_and(|owner| takers.contains(owner))
+                    && let Some(&taker) = takers.iter().min_by_key(|&&taker| counts.get(taker))
+                {
+                    *counts.entry(taker).or_default() += 1;
+                    moves.push((status.id, taker.to_owned()));
+                }
+            }
+        }
+        Plan { moves, fault: Some(fault) }
+    }
 }
 
 impl Member {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use verdict_core::amqp::{ENVELOPE_HEADER, Envelope, Properties};
+use verdict_core::amqp::{ENVELOPE_HEADER, Envelope, Properties, Value};
 use verdict_core::{Batch, Candidate, Death, Offset, PartitionId, Timestamp};
 use verdict_store::batch::{Builder, Header, Headers, Malformed, Records, message_size};
 use verdict_store::{Logs, StoredBatch};
@@ -15,6 +15,11 @@ use verdict_store::{Logs, StoredBatch};
 use crate::route::{KEY_HEADER, TOMBSTONE_HEADER};
 use crate::{Error, Result, Routed};
 
+/// Even an empty header takes room in an answer.
+const HEADER_COST: u64 = 16;
+/// AMQP's headers have to fit one frame, with room left for the properties and for `x-death`.
+const AMQP_HEADER_BYTES: usize = 112 << 10;
+const OMITTED_HEADER: &str = "x-omitted-headers";
 const DEATH_HEADERS: [&str; 5] =
     ["verdict.topic", "verdict.partition", "verdict.offset", "verdict.attempts", "verdict.reason"];
 
@@ -68,9 +73,18 @@ impl<'a> Message<'a> {
         }
         let key = self.key.map(|key| (KEY_HEADER, Some(key)));
         let tombstone = self.value.is_none().then_some((TOMBSTONE_HEADER, Some(&b"true"[..])));
-        let properties = Properties::from_text_headers(
-            self.headers.iter().map(|h| (h.name, h.value)).chain(key).chain(tombstone),
-        );
+        let (mut room, mut omitted) = (AMQP_HEADER_BYTES, 0);
+        let headers =
+            self.headers.iter().map(|h| (h.name, h.value)).chain(key).filter(|(name, value)| {
+                let left = room.checked_sub(name.len() + value.map_or(0, <[u8]>::len) + 6);
+                (room, omitted) = (left.unwrap_or(room), omitted + u32::from(left.is_none()));
+                left.is_some()
+            });
+        let mut properties = Properties::from_text_headers(headers.chain(tombstone));
+        if omitted > 0 {
+            let count = Value::Text(omitted.to_string().into());
+            properties.headers.get_or_insert_default().0.push((OMITTED_HEADER.into(), count));
+        }
         Routed { exchange: "", routing_key: self.topic, properties, body, died: false }
     }
 
@@ -188,6 +202,11 @@ impl Messages {
         self.offsets.iter().map(|range| range.end - range.start).sum()
     }
 
+    /// The memory that its batches take, however few of their messages it has.
+    pub(crate) fn inflated_bytes(&self) -> usize {
+        self.batches.iter().map(StoredBatch::inflated_len).sum()
+    }
+
     /// The offset after the last message.
     pub(crate) fn end(&self) -> Option<Offset> {
         self.offsets.last().map(|last| last.end)
@@ -263,9 +282,10 @@ impl Budget {
     }
 
     pub fn spend(&mut self, message: &Message<'_>) -> bool {
-        self.exhausted |= self.spent_any && message.size() > self.bytes;
+        let size = message.size() + HEADER_COST * message.headers.len() as u64;
+        self.exhausted |= self.spent_any && size > self.bytes;
         self.spent_any = true;
-        self.bytes = self.bytes.saturating_sub(message.size());
+        self.bytes = self.bytes.saturating_sub(size);
         !self.exhausted
     }
 }

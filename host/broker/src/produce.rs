@@ -11,8 +11,8 @@ const BATCH_MARGIN: u64 = 1 << 20;
 
 /// Batches on their way through the journal, as one entry.
 pub struct Appending {
-    /// For each batch, why it was not proposed.
-    refusals: Vec<Option<Error>>,
+    /// For each batch, whether it has a command, and why it is not to be appended.
+    plans: Vec<(bool, Option<Error>)>,
     commit: Commit,
 }
 
@@ -35,26 +35,30 @@ impl Broker {
             true => Some(Turn::await_next(self).await),
             false => None,
         };
-        let (mut commands, mut refusals) = (Vec::new(), Vec::new());
+        let (mut commands, mut plans) = (Vec::new(), Vec::new());
         for ((partition, produced), queue) in batches.into_iter().zip(strict_queues) {
             let Produced { batch, sequence, value_bytes: bytes } = produced;
             if let (Some(turn), Some((queue, name))) = (&mut turn, queue)
                 && !turn.take(queue, Amount { messages: batch.count.into(), bytes }).await?
             {
-                refusals.push(Some(Error::QueueFull(name)));
+                // If it is sent again, it may be what filled the queue.
+                let count = batch.count;
+                commands.extend(sequence.map(|sequence| Command::FindBatch {
+                    partition,
+                    count,
+                    sequence,
+                }));
+                plans.push((sequence.is_some(), Some(Error::QueueFull(name))));
                 continue;
             }
-            refusals.push(None);
+            plans.push((true, None));
             commands.push(match sequence {
                 Some(sequence) => Command::AppendOnce { partition, batch, sequence },
                 None => Command::Append { partition, batch },
             });
         }
         let mut reservations = turn.map(Turn::end).into_iter().collect();
-        Ok(Appending {
-            refusals,
-            commit: self.shared.admit(&mut commands, &mut reservations).await?,
-        })
+        Ok(Appending { plans, commit: self.shared.admit(&mut commands, &mut reservations).await? })
     }
 }
 
@@ -67,13 +71,15 @@ impl Appending {
     /// For each batch, the offset of its first message, once that is durable.
     pub async fn offsets(self) -> Result<Vec<Result<Offset>>> {
         let mut replies = self.commit.replies().await?.into_iter();
-        let outcome = |refusal: Option<Error>| match refusal {
-            Some(refusal) => Err(refusal),
-            None => match replies.next().expect("each command has a reply")? {
-                Reply::Appended(offset) => Ok(offset),
-                reply => unreachable!("an append was answered with {reply:?}"),
-            },
+        let outcome = |(proposed, refusal)| match (
+            replies.by_ref().take(usize::from(proposed)).next(),
+            refusal,
+        ) {
+            (Some(Ok(Reply::Appended(offset))), _) => Ok(offset),
+            (_, Some(refusal)) => Err(refusal),
+            (Some(Err(refusal)), _) => Err(refusal.into()),
+            (reply, None) => unreachable!("an append was answered with {reply:?}"),
         };
-        Ok(self.refusals.into_iter().map(outcome).collect())
+        Ok(self.plans.into_iter().map(outcome).collect())
     }
 }

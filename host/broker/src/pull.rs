@@ -18,6 +18,10 @@ use crate::{Broker, Claim, Commit, Consumer, Message, Messages, Result};
 
 /// How often a request whose wait is over may still line up more messages, to find a free key.
 const LATE_PASSES: u32 = 16;
+/// How many redriven letters of other partitions a request looks past.
+const MAX_PASSED_OVER: usize = 1000;
+/// One message keeps its whole batch in memory, so a request takes no more once those come to this.
+const MAX_INFLATED_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Pull {
@@ -50,7 +54,7 @@ struct Gathered {
     /// Messages were expired or lined up by key, so there may be more once this is applied.
     commit: Option<Commit>,
     until: Option<Timestamp>,
-    /// The next redriven letter is of a partition that it does not read, so it is left to others.
+    /// It passed over a redriven letter. Giving that back wakes it, so it must not look again.
     met_foreign_letter: bool,
 }
 
@@ -148,6 +152,16 @@ impl Broker {
 }
 
 impl Pull {
+    /// The claim's first offset, if that is a redriven letter which it does not cover.
+    fn foreign_head(&self, shared: &Shared, claim: &Claim) -> Result<Option<Offset>> {
+        if !claim.lease.redriven || self.only.is_none() {
+            return Ok(None);
+        }
+        let letters = claim.read(&claim.lease.offsets, 0)?;
+        let first = letters.iter().next().transpose().inspect_err(|error| claim.give_up(error))?;
+        Ok(first.filter(|letter| !self.covers(shared, letter)).map(|letter| letter.place))
+    }
+
     /// Whether it reads the partition that a redriven letter came from.
     fn covers(&self, shared: &Shared, letter: &Message<'_>) -> bool {
         let Some(only) = &self.only else { return true };
@@ -167,23 +181,26 @@ fn contains(ranges: &[Range<Offset>], offset: Offset) -> bool {
 fn gather(shared: &Arc<Shared>, mut consumer: rules::Consumer, pull: &Pull) -> Result<Gathered> {
     let mut gathered = Gathered::default();
     let (mut wanted, mut budget) = (pull.max, Budget::new(pull.max_bytes));
-    while wanted > 0 && !budget.exhausted {
+    let (mut inflated, mut passed_over) = (0, Vec::new());
+    while wanted > 0 && !budget.exhausted && inflated < MAX_INFLATED_BYTES {
         let claim = match Claim::try_take(shared, &consumer, wanted, Some(pull.lease_for))? {
             Ok(claim) => claim,
             Err(until) => return Ok(Gathered { until, ..gathered }),
         };
         shared.lease_alarm.ring_by(shared.clock.now() + pull.lease_for);
-        let mut foreign = false;
-        let handed = claim.hand_over(budget.bytes, |all| {
-            let taken = all.iter().take_while(|message| {
-                foreign = claim.lease.redriven && !pull.covers(shared, message);
-                !foreign && budget.spend(message)
-            });
-            taken.count()
-        });
-        if foreign {
-            (gathered.met_foreign_letter, consumer.only) = (true, pull.only.clone());
+        if let Some(place) = pull.foreign_head(shared, &claim)? {
+            claim.release_from(place + 1);
+            passed_over.push(claim);
+            gathered.met_foreign_letter = true;
+            if passed_over.len() == MAX_PASSED_OVER {
+                consumer.only = pull.only.clone();
+            }
+            continue;
         }
+        let handed = claim.hand_over(budget.bytes, |all| {
+            let own = |message: &Message<'_>| !claim.lease.redriven || pull.covers(shared, message);
+            all.iter().take_while(|message| own(message) && budget.spend(message)).count()
+        });
         let (messages, commit) = match handed {
             Err(_) if !gathered.claims.is_empty() => break,
             handed => handed?,
@@ -193,6 +210,7 @@ fn gather(shared: &Arc<Shared>, mut consumer: rules::Consumer, pull: &Pull) -> R
         }
         if messages.count() > 0 {
             wanted -= messages.count();
+            inflated += messages.inflated_bytes();
             gathered.claims.push((claim, messages));
         }
     }

@@ -152,7 +152,7 @@ impl Sweep<'_> {
             Some(age) => self.first_younger(id, start, needed, age)?,
             None => None,
         };
-        let by_size = retention_bytes.map(|max| self.shared.logs.start_to_fit(id, max));
+        let by_size = retention_bytes.map(|max| self.shared.logs.start_to_keep(id, max));
         Ok(by_age.max(by_size).unwrap_or(start).min(needed))
     }
 }

@@ -1,11 +1,11 @@
 //! The thread that writes large groups to the logs, while the commit thread journals the next.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
 
 use verdict_core::LogChange;
-use verdict_store::Promise;
+use verdict_store::{Promise, Unsynced};
 
 use crate::commit::Admission;
 use crate::shared::Shared;
@@ -27,6 +27,8 @@ pub struct Writing {
     pub promise: Promise,
     /// Its messages take up memory until they are written.
     pub _admissions: Vec<Admission>,
+    /// A checkpoint that needs the logs as they are just after it.
+    pub checkpoint: Option<Sender<Unsynced>>,
 }
 
 /// The thread ends when this is dropped.
@@ -52,19 +54,24 @@ impl Scribe {
             false => self.queue.send(writing).expect("the scribe does not panic"),
         }
     }
+
+    /// The logs' part in a checkpoint, once all groups so far are written. It never comes if that fails.
+    pub fn unsynced(&self) -> Receiver<Unsynced> {
+        let ((sender, unsynced), promise) = (mpsc::channel(), self.shared.logs.promise());
+        let (changes, _admissions) = Default::default();
+        self.write(Writing { changes, bytes: 0, promise, _admissions, checkpoint: Some(sender) });
+        unsynced
+    }
 }
 
 fn gather(first: Writing, queue: &Receiver<Writing>) -> Vec<Writing> {
-    let (mut bytes, mut gathered) = (first.bytes, vec![first]);
-    for _ in 0..GATHER_PAUSES {
-        let due = bytes >= GATHER_BYTES || gathered[0].promise.is_awaited_within(PAUSE);
-        while bytes < GATHER_BYTES
-            && let Ok(next) = queue.try_recv()
-        {
-            bytes += gathered.push_mut(next).bytes;
-        }
-        if due {
-            break;
+    let (mut bytes, mut gathered, mut pauses) = (first.bytes, vec![first], 0);
+    while bytes < GATHER_BYTES && gathered[gathered.len() - 1].checkpoint.is_none() {
+        match queue.try_recv() {
+            Ok(next) => bytes += gathered.push_mut(next).bytes,
+            Err(_) if pauses == GATHER_PAUSES => break,
+            Err(_) if gathered[0].promise.is_awaited_within(PAUSE) => pauses = GATHER_PAUSES,
+            Err(_) => pauses += 1,
         }
     }
     gathered
@@ -73,9 +80,10 @@ fn gather(first: Writing, queue: &Receiver<Writing>) -> Vec<Writing> {
 /// A failure stops the broker before any checkpoint, so the journal still has what was not written.
 fn write(shared: &Shared, mut writings: Vec<Writing>) {
     let changes = writings.iter_mut().flat_map(|writing| writing.changes.drain(..)).collect();
-    if shared.check_healthy().is_ok()
-        && let Err(error) = shared.logs.apply(changes)
-    {
-        shared.fail(error);
+    if let Err(error) = shared.check_healthy().and_then(|()| Ok(shared.logs.apply(changes)?)) {
+        return drop(shared.fail(error));
+    }
+    if let Some(checkpoint) = writings.last().and_then(|last| last.checkpoint.as_ref()) {
+        let _ = checkpoint.send(shared.logs.take_unsynced());
     }
 }

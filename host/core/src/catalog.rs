@@ -61,7 +61,7 @@ pub struct TopicSettings {
     /// Per partition.
     pub retention_bytes: Option<u64>,
     pub segment_bytes: u64,
-    /// Other configs that Kafka clients gave it. The rules do not read them.
+    /// The configs that Kafka clients gave it. The rules do not read them.
     pub kafka_configs: BTreeMap<String, String>,
 }
 
@@ -116,6 +116,12 @@ impl Topic {
             Some(key) if self.partitions > 1 => partition_for_key(key, self.partitions),
             _ => spread % self.partitions,
         }
+    }
+
+    /// Whether it belongs to a queue or a handler, or has a name that Kafka does not allow.
+    /// Subscribing to a pattern leaves it out.
+    pub fn is_internal(&self) -> bool {
+        self.role != Role::Ordinary || self.name.check_plain(Kind::Topic).is_err()
     }
 
     pub fn check_writable(&self) -> Result<()> {

@@ -145,6 +145,12 @@ pub enum Command {
         batch: Batch,
         sequence: Sequence,
     },
+    /// Changes nothing. It is answered as `AppendOnce` would be if that batch is there already.
+    FindBatch {
+        partition: PartitionId,
+        count: u32,
+        sequence: Sequence,
+    },
     /// Does nothing if the cluster has an id.
     NameCluster {
         id: u64,

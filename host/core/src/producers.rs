@@ -45,6 +45,14 @@ pub(crate) struct Producers {
     yesterday: Table<Producer>,
 }
 
+impl Producer {
+    fn offset_of(&self, sequence: Sequence, count: u32) -> Option<Offset> {
+        let same =
+            self.batches.iter().find(|each| (each.first, each.count) == (sequence.first, count));
+        same.filter(|_| self.epoch == sequence.epoch).map(|same| same.offset)
+    }
+}
+
 impl Producers {
     pub fn new(ids: &mut Counter, since: Timestamp) -> Producers {
         Producers { today: Table::new(ids), since, yesterday: Table::new(ids) }
@@ -58,28 +66,42 @@ impl Producers {
         }
     }
 
+    fn get(&self, tables: &dyn Tables, producer: u64) -> Result<Option<Producer>> {
+        match self.today.get(tables, (producer, 0))? {
+            None => self.yesterday.get(tables, (producer, 0)),
+            known => Ok(known),
+        }
+    }
+
+    /// The offset that a batch was given, if it is among its producer's last.
+    pub fn find(
+        &self,
+        tables: &dyn Tables,
+        sequence: Sequence,
+        count: u32,
+    ) -> Result<Option<Offset>> {
+        Ok(self.get(tables, sequence.producer)?.and_then(|known| known.offset_of(sequence, count)))
+    }
+
     /// Records that a batch goes at `offset`, or returns the offset that it was given before.
     pub fn admit(
         &self,
         tables: &mut dyn Tables,
-        Sequence { producer, epoch, first }: Sequence,
+        sequence: Sequence,
         count: u32,
         offset: Offset,
     ) -> Result<Option<Offset>> {
-        let row = (producer, 0);
-        let known = match self.today.get(tables, row)? {
-            None => self.yesterday.get(tables, row)?,
-            known => known,
-        };
+        let Sequence { producer, epoch, first } = sequence;
+        let known = self.get(tables, producer)?;
+        if let Some(earlier) = known.as_ref().and_then(|known| known.offset_of(sequence, count)) {
+            return Ok(Some(earlier));
+        }
         let (mut batches, expected) = match known {
             // It may have been forgotten, so it may be anywhere in its sequence.
             None => (Vec::new(), first),
             Some(known) if epoch < known.epoch => return Err(Error::OldProducerEpoch),
             Some(known) if epoch > known.epoch => (Vec::new(), 0),
             Some(Producer { batches, .. }) => {
-                if let Some(same) = batches.iter().find(|b| (b.first, b.count) == (first, count)) {
-                    return Ok(Some(same.offset));
-                }
                 let next = batches.last().map_or(0, |last| last.first + last.count);
                 (batches, next & LAST_SEQUENCE)
             }
@@ -89,7 +111,7 @@ impl Producers {
         }
         batches.drain(..batches.len().saturating_sub(BATCHES_KEPT - 1));
         batches.push(Stored { first, count, offset });
-        self.today.put(tables, row, &Producer { epoch, batches });
+        self.today.put(tables, (producer, 0), &Producer { epoch, batches });
         Ok(None)
     }
 

@@ -9,13 +9,13 @@ use verdict_node::{Error, Unfit};
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 pub const NO_TRANSACTIONS: &str = "Verdict does not support transactions; unset transactional.id";
-/// A message may quote what a client sent, and has to fit a short string.
-const MAX_MESSAGE_BYTES: usize = 2000;
+/// A message may quote what a client sent, and may be repeated for each of its partitions.
+const MAX_MESSAGE_BYTES: usize = 400;
 
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub code: Code,
-    pub message: String,
+    pub message: StrBytes,
 }
 
 /// How an answer tells of success or failure.
@@ -30,7 +30,7 @@ impl<T> Outcome for Result<T> {
     }
 
     fn message(&self) -> Option<StrBytes> {
-        self.as_ref().err().map(|failure| failure.message.clone().into())
+        self.as_ref().err().map(|failure| failure.message.clone())
     }
 }
 
@@ -38,7 +38,7 @@ impl Failure {
     pub fn new(code: Code, message: impl ToString) -> Failure {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        Failure { code, message }
+        Failure { code, message: message.into() }
     }
 
     pub fn invalid(message: impl ToString) -> Failure {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 use verdict_node::Broker;
-use verdict_node::rules::group::{Answer, Client, Request};
+use verdict_node::rules::group::{self, Answer, Client, Request};
 
 use crate::api::Turned;
 use crate::error::{Code, Failure, Result};
@@ -16,7 +16,6 @@ use crate::{Address, Server};
 pub const NODE_ID: BrokerId = BrokerId(1);
 /// Leadership never changes hands.
 pub const LEADER_EPOCH: i32 = 0;
-const MAX_GROUP_NAME_BYTES: usize = 1024;
 
 pub struct Session {
     pub server: Arc<Server>,
@@ -36,9 +35,7 @@ pub fn text(text: impl ToString) -> StrBytes {
 }
 
 pub fn check_group_name(name: &str) -> Result<()> {
-    let problem = || format!("a group's name must have 1 to {MAX_GROUP_NAME_BYTES} bytes");
-    let fits = (1..=MAX_GROUP_NAME_BYTES).contains(&name.len());
-    fits.then_some(()).ok_or_else(|| Failure::new(Code::InvalidGroupId, problem()))
+    group::check_name(name).map_err(|error| Failure::new(Code::InvalidGroupId, error))
 }
 
 impl Session {

@@ -137,10 +137,19 @@ impl ShareSession {
         let (mut failures, mut receipts) = (HashMap::new(), BTreeMap::<_, Vec<_>>::new());
         for (partition, acknowledgement) in acknowledgements {
             let take = |kind, receipt| receipts.entry((partition, kind)).or_default().push(receipt);
-            if let Err(failure) = self.sort_out(partition, acknowledgement, lock, take) {
+            if let Err(failure) = self.sort_out(partition, acknowledgement, take) {
                 failures.insert(partition, failure);
             }
         }
+        // A lease is renewed as a whole.
+        let renewed =
+            receipts.iter().filter(|((_, kind), _)| *kind == RENEW).flat_map(|(_, all)| all);
+        let (renewed, now): (BTreeSet<_>, _) =
+            (renewed.map(|receipt| receipt.lease).collect(), Instant::now());
+        let held = self.held.values_mut().take_while(|_| !renewed.is_empty());
+        held.filter(|(receipt, _)| renewed.contains(&receipt.lease))
+            .for_each(|(_, until)| *until = now + lock);
+
         let subscription = self.subscription;
         let carried_out = receipts.into_iter().map(|((partition, kind), receipts)| async move {
             (partition, carry_out(broker, subscription, kind, receipts, lock).await)
@@ -156,7 +165,6 @@ impl ShareSession {
         &mut self,
         partition: PartitionId,
         Acknowledgement { first, last, kinds }: Acknowledgement<'_>,
-        lock: Duration,
         mut take: impl FnMut(i8, Receipt),
     ) -> Result<()> {
         let count = (0 <= first && first <= last).then(|| last.abs_diff(first) + 1);
@@ -164,12 +172,12 @@ impl ShareSession {
         if !fits || !kinds.iter().all(|kind| (GAP..=RENEW).contains(kind)) {
             return Err(Failure::invalid("the acknowledgements do not match their offsets"));
         }
-        let (first, renewed_until, mut found) = (first as u64, Instant::now() + lock, 0);
+        let (first, mut found) = (first as u64, 0);
         let records = (partition, first)..=(partition, last as u64);
-        let concluded = self.held.extract_if(records, |(_, offset), (receipt, until)| {
+        let concluded = self.held.extract_if(records, |(_, offset), (receipt, _)| {
             let kind = *kinds.get((offset - first) as usize).unwrap_or(&kinds[0]);
             take(kind, *receipt);
-            (*until, found) = (renewed_until, found + 1);
+            found += 1;
             kind != RENEW
         });
         concluded.for_each(drop);

@@ -6,9 +6,7 @@ use itertools::Itertools;
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
-use verdict_node::rules::{
-    self, Catalog, DEFAULT_VHOST, Kind, PartitionId, Role, State, Topic, TopicId,
-};
+use verdict_node::rules::{self, Catalog, DEFAULT_VHOST, Kind, PartitionId, State, Topic, TopicId};
 
 use crate::error::{Code, Failure, Result};
 use crate::session::{Session, text};
@@ -62,16 +60,16 @@ pub fn name_of(topic: &Topic) -> TopicName {
 
 /// The topics that a client is shown when it asks for all.
 pub fn listed(state: &State) -> impl Iterator<Item = &Topic> {
-    let reachable = |topic: &&Topic| topic.name.check_plain(Kind::Topic).is_ok();
-    state.catalog.topics.within(DEFAULT_VHOST).filter(reachable).filter(|t| state.is_in_use(t))
+    let catalog = &state.catalog;
+    catalog.topics.within(DEFAULT_VHOST).filter(move |topic| {
+        let fleeting =
+            topic.queue.is_some_and(|id| catalog.subscriptions[id].queue.spec.is_transient());
+        !fleeting && topic.name.check_plain(Kind::Topic).is_ok() && state.is_in_use(topic)
+    })
 }
 
 pub fn check_writable(topic: &Topic) -> Result<()> {
     topic.check_writable().map_err(|error| Failure::new(Code::InvalidTopicException, error))
-}
-
-pub fn is_internal(topic: &Topic) -> bool {
-    topic.role == Role::DeadLetters
 }
 
 /// Ascending partitions, as the numbers in each topic.

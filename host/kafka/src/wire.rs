@@ -14,8 +14,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 /// The most entries that one list of a request may have, and the most fields in all.
-const MAX_ENTRIES: usize = 100_000;
-const MAX_FIELDS: usize = 2_000_000;
+const MAX_ENTRIES: usize = 30_000;
+const MAX_FIELDS: usize = 1_000_000;
+/// The most that one request may write to, or create.
+pub const MAX_PARTITIONS: usize = 100_000;
 /// Anything smaller is quicker to copy than to write as a piece of its own.
 const LEND_BYTES: usize = 4 << 10;
 const PIECES_PER_WRITE: usize = 256;

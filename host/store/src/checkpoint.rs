@@ -8,12 +8,12 @@ use verdict_core::{Key, State};
 
 use crate::log::{Manifest, Unsynced};
 use crate::tables::{Changes, StoredKey, stored_key};
-use crate::{Error, Logs, PagedTables, Result, Snapshot, files};
+use crate::{Error, PagedTables, Result, Snapshot, files};
 
 const ROWS: TableDefinition<'_, &StoredKey, &[u8]> = TableDefinition::new("rows");
 /// Holds one value: a version, the state, and the manifest of the logs.
 const HEAD: TableDefinition<'_, (), &[u8]> = TableDefinition::new("head");
-const HEAD_VERSION: u8 = 1;
+const HEAD_VERSION: u8 = 2;
 /// Syncs that wait at the same time share the file system's commits.
 const SYNCING_THREADS: usize = 8;
 const CACHE_BYTES: usize = 8 << 20;
@@ -23,24 +23,24 @@ pub struct Checkpoints {
     path: PathBuf,
 }
 
-/// Everything as of one journal entry, taken quickly so that it can be written at leisure.
+/// The state as of one journal entry, taken quickly so that it can be written at leisure.
 pub struct Checkpoint {
-    head: Vec<u8>,
+    state: Vec<u8>,
     changes: Arc<Changes>,
-    logs: Unsynced,
-}
-
-fn encode_head(state: &State, manifest: &Manifest) -> Vec<u8> {
-    let head = postcard::to_stdvec(&(HEAD_VERSION, state, manifest));
-    files::seal(&[], head.expect("the state is plain data"))
 }
 
 impl Checkpoint {
-    /// The logs must hold all that the state has applied.
-    pub fn take(state: &State, tables: &mut PagedTables, logs: &Logs) -> Checkpoint {
-        let logs = logs.take_unsynced();
-        Checkpoint { head: encode_head(state, &logs.manifest), changes: tables.freeze(), logs }
+    pub fn take(state: &State, tables: &mut PagedTables) -> Checkpoint {
+        Checkpoint { state: encode_state(state), changes: tables.freeze() }
     }
+}
+
+fn encode_state(state: &State) -> Vec<u8> {
+    postcard::to_stdvec(&(HEAD_VERSION, state)).expect("the state is plain data")
+}
+
+fn encode_head(state: Vec<u8>, manifest: &Manifest) -> Vec<u8> {
+    files::seal(&[], postcard::to_io(manifest, state).expect("the manifest is plain data"))
 }
 
 impl Checkpoints {
@@ -52,7 +52,7 @@ impl Checkpoints {
         if !path.exists() {
             let draft = files::draft_of(path);
             files::remove(&draft)?;
-            let head = encode_head(&State::default(), &Manifest::new());
+            let head = encode_head(encode_state(&State::default()), &Manifest::new());
             open(&draft)?.record(&head, &Changes::default()).map_err(|e| failed(&draft, e))?;
             files::rename(&draft, path)?;
         }
@@ -81,11 +81,12 @@ impl Checkpoints {
     }
 
     /// Makes a checkpoint durable, then removes the files that only the last one needed.
-    /// Give the result to [`PagedTables::advance`].
-    pub fn write(&self, checkpoint: Checkpoint) -> Result<Snapshot> {
-        files::in_parallel(&checkpoint.logs.written, SYNCING_THREADS, |path| files::sync(path))?;
-        self.record(&checkpoint.head, &checkpoint.changes).map_err(|e| failed(&self.path, e))?;
-        checkpoint.logs.doomed.iter().try_for_each(|path| files::remove(path))?;
+    /// `logs` must be as of the same entry. Give the result to [`PagedTables::advance`].
+    pub fn write(&self, checkpoint: Checkpoint, logs: Unsynced) -> Result<Snapshot> {
+        files::in_parallel(&logs.written, SYNCING_THREADS, |path| files::sync(path))?;
+        let head = encode_head(checkpoint.state, &logs.manifest);
+        self.record(&head, &checkpoint.changes).map_err(|e| failed(&self.path, e))?;
+        logs.doomed.iter().try_for_each(|path| files::remove(path))?;
         self.snapshot()
     }
 

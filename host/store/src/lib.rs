@@ -21,6 +21,6 @@ pub use checkpoint::{Checkpoint, Checkpoints};
 pub use error::{Error, Result};
 pub use folder::Folder;
 pub use journal::{Entry, Journal, Vote};
-pub use log::{Logs, Promise, Run, StoredBatch};
+pub use log::{Logs, Promise, Run, StoredBatch, Unsynced};
 pub use recovery::Store;
 pub use tables::{PagedTables, Snapshot};

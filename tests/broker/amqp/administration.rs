@@ -93,6 +93,7 @@ fn bad_topology_is_refused_by_its_cause() {
         ("exchange create amq.topic --type fanout", "inequivalent arg 'type'"),
         ("exchange delete nope", r#"there is no exchange named "nope""#),
         ("binding create amq.direct --queue nope", r#"there is no queue named "nope""#),
+        (r"policy set p (a\g<1>?) {}", "calls its own groups"),
         ("policy set p ( {}", "the pattern \"(\" is not valid"),
         (r#"policy set p . {"ha-mode":"all"}"#, "'ha-mode' is not supported"),
         (r#"policy set p . {"max-length":"ten"}"#, "invalid arg 'max-length'"),

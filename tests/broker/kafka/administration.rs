@@ -57,6 +57,8 @@ fn configs_are_the_settings_that_the_command_line_shows() {
     wire.configure(2, "t", "retention.bytes", None).unwrap();
     assert_eq!(set_configs(&mut wire, "t"), "retention.ms=-1 segment.ms=5");
     assert_eq!(broker.get("/v1/topics/t")["retention"], "none");
+    wire.configure(2, "t", "retention.ms", Some("604800000")).unwrap();
+    assert_eq!(set_configs(&mut wire, "t"), "retention.ms=604800000 segment.ms=5");
 }
 
 #[test]

@@ -55,6 +55,46 @@ fn a_batch_that_is_not_what_it_says_is_refused_in_every_codec() {
 }
 
 #[test]
+fn gzip_and_lz4_have_to_be_one_whole_frame_since_some_clients_read_no_other() {
+    let (_broker, mut wire) = Wire::with_topic(1);
+    let plain = words("a b");
+    for codec in ["gzip", "lz4"] {
+        let pack =
+            |records: &[u8]| Batch { records: records.into(), ..plain.clone() }.compressed(codec);
+        let (whole, (first, second)) = (pack(&plain.records), plain.records.split_at(8));
+        let unended = whole.records[..whole.records.len() - 4].to_vec();
+        for records in [
+            [pack(first).records, pack(second).records].concat(),
+            [&whole.records[..], b"?"].concat(),
+            unended,
+        ] {
+            assert_eq!(
+                wire.produce(Batch { records, ..whole.clone() }),
+                Err(Code::InvalidRecord),
+                "{codec}"
+            );
+        }
+        assert!(wire.produce(whole).is_ok());
+    }
+}
+
+#[test]
+fn a_small_request_cannot_ask_for_a_huge_answer() {
+    let (broker, mut wire) = Wire::with_topic(1000);
+    let mut by_id = metadata_request("");
+    let same = by_id.topics.take().unwrap().remove(0).with_topic_id(wire.topic_id("t"));
+    by_id.topics =
+        Some((0..500).map(|n| same.clone().with_name(Some(s(&n.to_string())))).collect());
+    assert_eq!(wire.call(12, &by_id).topics.len(), 1);
+
+    let headers = vec![(String::new(), None); 10_000];
+    let empty = Batch::of(&vec![Record { value: None, headers, ..record("") }; 20]);
+    wire.produce(empty.compressed("zstd")).unwrap();
+    let page = broker.get("/v1/topics/t/partitions/0/messages?max_bytes=1024");
+    assert_eq!(page["next_offset"], 1);
+}
+
+#[test]
 fn a_batch_that_was_damaged_on_its_way_is_refused() {
     let (_broker, mut wire) = Wire::with_topic(1);
     let good = words("a b c").bytes();
@@ -99,16 +139,11 @@ fn a_batch_that_inflates_past_the_limit_is_refused_in_bounded_memory() {
     let (mut wire, mebibyte) =
         (Wire::connect(&broker), Batch { records: vec![0; 1 << 20], ..words("a") });
     let before = broker.peak_resident_mib();
-    let mut bombs = ["snappy", "framed snappy", "lz4"]
+    let mut bombs = ["gzip", "snappy", "framed snappy", "lz4"]
         .map(|codec| Batch { records: vec![0; 30 << 20], ..words("a") }.compressed(codec))
         .to_vec();
-    for codec in ["gzip", "zstd"] {
-        let piece = mebibyte.clone().compressed(codec);
-        bombs.push(Batch {
-            records: piece.records.repeat((1 << 20) / piece.records.len()),
-            ..piece
-        });
-    }
+    let frame = mebibyte.compressed("zstd");
+    bombs.push(Batch { records: frame.records.repeat(20_000), ..frame });
     // Snappy says its length first, and this one says 4 GiB.
     bombs.push(Batch { attributes: 2, records: vec![0xff, 0xff, 0xff, 0xff, 0x0f], ..words("a") });
     for bomb in bombs {

@@ -37,6 +37,23 @@ fn a_group_grows_and_shrinks_with_few_moves_and_never_two_owners() {
 }
 
 #[test]
+fn a_large_group_whose_members_want_different_topics_is_balanced() {
+    let broker = Broker::with_topic(500);
+    broker.run("topic create large --partitions 2000");
+    let mut loner = Planned::new(&broker, "loner", None);
+    loner.request.subscribed_topic_names = Some(vec![s("large")]);
+    loner.await_partitions(&Vec::from_iter(0..2000));
+    let mut group = vec![Planned::new(&broker, "first", None)];
+    group[0].await_partitions(&Vec::from_iter(0..500));
+    group.extend((1..100).map(|n| Planned::new(&broker, &n.to_string(), None)));
+    until("each has five", || {
+        let counts: Vec<_> = group.iter_mut().map(|member| member.beat().len()).collect();
+        (loner.beat().len() == 2000 && counts == [5; 100]).then_some(())
+    });
+    assert!(broker.get("/v1/groups/g")["assignor_fault"].is_null());
+}
+
+#[test]
 fn a_partition_moves_only_once_its_owner_has_let_go_even_across_a_restart() {
     let mut broker = Broker::with_topic(2);
     let [mut old, mut new] = ["a", "b"].map(|id| Planned::new(&broker, id, Some("range")));
@@ -110,14 +127,17 @@ fn a_static_members_partitions_wait_for_it() {
 }
 
 #[test]
-fn a_pattern_follows_topics_as_they_come_and_go_and_leaves_out_dead_letters() {
+fn a_pattern_follows_topics_as_they_come_and_go_and_leaves_out_queues_and_dead_letters() {
     let broker = Broker::with_topic(1);
     broker.run("handler deploy orders ack-all --topic t");
     let mut member = Planned::new(&broker, "a", None);
     (member.request.subscribed_topic_names, member.request.subscribed_topic_regex) =
         (None, Some(s("a)(b")));
     assert_eq!(member.listen(), Err(Code::InvalidRegularExpression));
-    member.request.subscribed_topic_regex = Some(s("orders.*"));
+    member.request.subscribed_topic_regex = Some(s(r"(a\g<1>?)"));
+    assert_eq!(member.listen(), Err(Code::InvalidRegularExpression));
+    member.request.subscribed_topic_regex = Some(s(r"(?i)\QORDERS\E[\w.-]*"));
+    broker.run("queue create orders-queue");
     broker.run("topic create old-orders --partitions 5");
     broker.run("topic create orders-eu --partitions 2");
     member.await_partitions(&[0, 1]);

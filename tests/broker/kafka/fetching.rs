@@ -113,6 +113,18 @@ fn an_offset_outside_the_log_is_out_of_range() {
 }
 
 #[test]
+fn a_partition_keeps_at_least_its_retention_bytes() {
+    let broker = Broker::start();
+    broker.run("topic create t --segment-bytes 4000 --retention-bytes 3000");
+    let mut wire = Wire::connect(&broker);
+    (0..9).for_each(|_| _ = wire.produce(words(&"x".repeat(900))));
+    assert_eq!(
+        until("a segment goes", || Some(wire.list_offset(EARLIEST).0).filter(|&start| start > 0)),
+        4
+    );
+}
+
+#[test]
 fn records_that_a_handler_has_yet_to_settle_cannot_be_deleted() {
     let (broker, mut wire) = Wire::with_topic(1);
     wire.produce(words("a nack c")).unwrap();

@@ -55,6 +55,10 @@ fn an_operator_resets_or_deletes_a_group_only_while_it_has_no_members() {
     }
     assert_has(&broker.refusal("group reset new --to earliest"), "no Kafka group named \"new\"");
     assert_has(&broker.run("group reset new --to group:g --topic t"), "0 messages to read");
+    assert_has(
+        &broker.refusal(&format!("group reset {} --to latest --topic t", "g".repeat(1025))),
+        "1024 bytes",
+    );
     broker.run("group delete g");
     assert_eq!(wire.committed(&[0]), [-1]);
 }

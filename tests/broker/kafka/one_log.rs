@@ -136,7 +136,7 @@ fn any_timestamp_and_any_header_reaches_every_reader() {
     });
     wire.produce(Batch::of(&records)).unwrap();
     assert_eq!(broker.rows("fetch t").len(), 3);
-    assert_eq!(client.drain("q"), "a a a");
+    assert_eq!(crate::amqp::client::headers(&client.get("q"))["x-omitted-headers"], "1");
     broker.deploy("--env ALWAYS=reject");
     assert_eq!(broker.settled("h"), (0, 3));
 }
@@ -159,9 +159,12 @@ fn a_full_queue_that_refuses_overflow_refuses_kafka_too() {
     Client::connect(&broker)
         .queue("t", json!({ "x-max-length": 3, "x-overflow": "reject-publish" }));
     let mut wire = Wire::connect(&broker);
+    let full = Err(Code::PolicyViolation);
+    assert_eq!(["a b", "c d"].map(|batch| wire.produce(words(batch))), [Ok(0), full]);
+    // A batch that is stored already needs no room.
     assert_eq!(
-        ["a b", "c d", "e"].map(|batch| wire.produce(words(batch))),
-        [Ok(0), Err(Code::PolicyViolation), Ok(2)]
+        [0, 0, 1].map(|first| wire.produce(words("e").from(7, 0, first))),
+        [Ok(2), Ok(2), full]
     );
 }
 

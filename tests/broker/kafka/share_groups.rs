@@ -135,14 +135,18 @@ fn a_record_that_is_released_five_times_is_dead_and_can_be_redriven() {
     }
     assert_eq!(column(&broker.rows("dead list g"), "attempts"), json!([5]));
 
-    // A member that reads another topic is not given it.
+    // A member that reads another topic is not given it, and is not held up by it.
     broker.run("topic create u");
     let mut other = Sharer::join(&broker, "two", "u");
+    other.wire.try_produce("u", 0, words("later").bytes()).unwrap();
+    other.take(1);
+    other.say(0, &[REJECT]).unwrap();
     broker.run("dead redrive g");
-    assert_eq!(other.fetch(10, 100), "");
+    assert_eq!([other.take(10), other.fetch(10, 100)], ["later@0#1", ""]);
+    other.say(0, &[ACCEPT]).unwrap();
     assert_eq!(sharer.take(10), "poison@1#1");
     sharer.say(1, &[ACCEPT]).unwrap();
-    assert_eq!(broker.settled("g"), (2, 0));
+    assert_eq!(broker.settled("g"), (3, 0));
 }
 
 #[test]
@@ -199,6 +203,11 @@ fn a_new_group_starts_at_the_end_and_can_be_reset_and_deleted_once_it_is_empty()
     assert_has(&broker.refusal("group reset g --to earliest"), "has members");
     join(&mut wire, "one", -1, "t");
     assert_has(&broker.run("group reset g --to earliest"), "2 messages to read");
+    assert_has(
+        &broker.refusal("group reset g --to earliest --topic g.dead"),
+        "its own dead letters",
+    );
+    assert_has(&broker.refusal("topic delete g.dead"), "is in use");
     broker.run("topic delete t");
     broker.run("group delete g");
     assert!(broker.rows("queue list").is_empty() && broker.rows("group list").is_empty());

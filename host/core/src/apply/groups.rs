@@ -6,7 +6,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::Apply;
-use crate::group::{Change, Committed, Group, Identity, Protocol, Refusal};
+use crate::error::require;
+use crate::group::{self, Change, Committed, Group, Identity, Protocol, Refusal};
 use crate::{
     DEFAULT_VHOST, Error, Kind, Name, Offset, PartitionId, Policy, Reply, Result, Start, TopicId,
     name,
@@ -40,6 +41,7 @@ impl Apply<'_> {
         by: &Identity,
         mut offsets: Vec<(PartitionId, Committed)>,
     ) -> Result<Reply> {
+        group::check_name(&name)?;
         let partitions = offsets.iter().map(|(id, _)| *id);
         self.state
             .groups
@@ -124,6 +126,8 @@ impl Apply<'_> {
         if !self.state.group(group)?.members.is_empty() {
             return Err(Error::Group(Refusal::NotEmpty));
         }
+        let own_letters = offsets.contains_key(&subscription.dead);
+        require!(!own_letters, "{group:?} cannot read its own dead letters");
         let named = offsets
             .keys()
             .copied()

@@ -41,6 +41,9 @@ impl Apply<'_> {
             Command::AppendOnce { partition, batch, sequence } => {
                 return self.publish_once(partition, batch, sequence);
             }
+            Command::FindBatch { partition, count, sequence } => {
+                return self.find_batch(partition, count, sequence);
+            }
             Command::Trim { partition, start } => return self.trim(partition, start),
             Command::Assign { subscription, owners } => return self.assign(subscription, owners),
             Command::Settle { subscription, partition, epoch, sequence, outcomes } => {

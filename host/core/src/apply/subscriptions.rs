@@ -37,7 +37,11 @@ impl Apply<'_> {
         subscription: &Name,
         names: impl Iterator<Item = &'a str>,
     ) -> Result<Vec<TopicId>> {
-        let dead = self.state.catalog.dead_topic_name(subscription);
+        let catalog = &self.state.catalog;
+        let dead = match catalog.subscriptions.named(subscription) {
+            Some(existing) => catalog.topics[existing.dead.topic].name.clone(),
+            None => catalog.dead_topic_name(subscription),
+        };
         let resolve = |local: &str| {
             let name = subscription.sibling(local);
             require!(name != dead, "{subscription:?} cannot read its own dead letters");

@@ -76,8 +76,10 @@ impl Apply<'_> {
         let catalog = &self.state.catalog;
         let topic = catalog.topic(name)?;
         let readers = self.state.partitions[&topic.partition(0)?].readers();
-        let (share_groups, readers): (Vec<_>, Vec<_>) =
-            readers.partition(|&id| catalog.subscriptions[id].share_group);
+        let (share_groups, readers): (Vec<_>, Vec<_>) = readers.partition(|&id| {
+            catalog.subscriptions[id].share_group
+                && catalog.subscriptions[id].dead.topic != topic.id
+        });
         let readers = readers.iter().map(|&id| &catalog.subscriptions[id].name).join(", ");
         if !readers.is_empty() {
             return Err(Error::Conflict(format!(
@@ -145,6 +147,12 @@ impl Apply<'_> {
         producers.forget_the_quiet(self.tables, ids, self.now);
         let earlier = producers.admit(self.tables, sequence, batch.count, partition.end)?;
         Ok(Reply::Appended(earlier.unwrap_or_else(|| self.append(id, batch))))
+    }
+
+    pub fn find_batch(&self, id: PartitionId, count: u32, sequence: Sequence) -> Result<Reply> {
+        let partition = self.state.partitions.get(&id).ok_or(TOPIC_DELETED)?;
+        let Some(producers) = &partition.producers else { return Ok(Reply::Done) };
+        Ok(producers.find(self.tables, sequence, count)?.map_or(Reply::Done, Reply::Appended))
     }
 
     pub fn append(&mut self, id: PartitionId, batch: Batch) -> Offset {

@@ -76,6 +76,31 @@ impl<'a> Dispatcher<'a> {
         partitions
     }
 
+    /// The same, but unless there are priorities it starts after `last` and goes round.
+    fn partitions_after(
+        &self,
+        last: Option<PartitionId>,
+    ) -> impl Iterator<Item = PartitionId> + use<> {
+        let (catalog, dead) = (self.catalog(), self.subscription.dead);
+        let topics =
+            self.subscription.topics.iter().map(|&id| (id, 0..catalog.topics[id].partitions));
+        let mut runs = topics.chain([(dead.topic, 0..1)]).collect_vec();
+        if self.has_priorities() {
+            runs = self
+                .partitions()
+                .into_iter()
+                .map(|id| (id.topic, id.index..id.index + 1))
+                .collect();
+        } else if let Some(last) = last
+            && let Some(at) = runs.iter().position(|(id, _)| *id == last.topic)
+        {
+            runs.rotate_left(at);
+            runs[0].1.start = last.index + 1;
+            runs.push((last.topic, 0..last.index + 1));
+        }
+        runs.into_iter().flat_map(|(topic, run)| run.map(move |index| PartitionId { topic, index }))
+    }
+
     pub(super) fn track(&self, id: PartitionId) -> Result<Track<'a>> {
         let track = self.state.partitions.get(&id).and_then(|partition| {
             let progress = partition.progress.get(&self.subscription.id)?;
@@ -136,11 +161,9 @@ impl<'a> Dispatcher<'a> {
         };
 
         let owner = self.subscription.owner.map(|_| consumer.name.clone());
-        let mut partitions = self.partitions();
-        let last = self.ledger.last_served.get(&owner).filter(|_| !self.has_priorities());
-        let next = partitions.iter().position(|id| Some(id) == last).map_or(0, |at| at + 1);
-        partitions.rotate_left(next);
-        partitions.retain(|id| consumer.only.as_ref().is_none_or(|only| only.contains(id)));
+        let partitions = self.partitions_after(self.ledger.last_served.get(&owner).copied());
+        let partitions =
+            partitions.filter(|id| consumer.only.as_ref().is_none_or(|only| only.contains(id)));
 
         let mut soonest = None;
         for id in partitions {

@@ -6,12 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use fancy_regex::Regex;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Client, Identity, Live, Member, MemberId, Phase, Protocol, Refusal};
-use crate::{Error, PartitionId, Timestamp, TopicId};
+use super::{Client, Identity, Live, Member, MemberId, Pattern, Phase, Protocol, Refusal};
+use crate::{PartitionId, Timestamp, TopicId};
 
 const DEFAULT_ASSIGNOR: &str = "sticky";
 // The epochs that have a meaning of their own.
@@ -74,12 +73,6 @@ pub(super) struct Planning {
     matches: HashMap<String, Vec<Arc<str>>>,
 }
 
-/// A pattern has to match a topic's whole name.
-pub fn compile_pattern(pattern: &str) -> Result<Regex, Error> {
-    let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
-    whole.map_err(|error| Error::Invalid(format!("{pattern:?} is not a valid pattern: {error}")))
-}
-
 /// What an assignor knows a member by: a name that outlasts a restart, if it has one.
 fn lasting_name<'a>(id: &'a MemberId, member: &'a Member) -> &'a Arc<str> {
     member.client.instance.as_ref().unwrap_or(id)
@@ -114,9 +107,9 @@ impl Planning {
             member.planned.named_topics.iter().filter(|name| self.topics.contains_key(*name));
         let matched = member.planned.pattern.as_ref().map(|pattern| {
             &*self.matches.entry(pattern.clone()).or_insert_with(|| {
-                let Ok(regex) = compile_pattern(pattern) else { return Vec::new() };
+                let Ok(pattern) = Pattern::new(pattern) else { return Vec::new() };
                 let public = self.topics.iter().filter(|(_, t)| !t.internal).map(|(name, _)| name);
-                public.filter(|name| regex.is_match(&***name).unwrap_or(false)).cloned().collect()
+                public.filter(|name| pattern.matches(name)).cloned().collect()
             })
         });
         named.chain(matched.into_iter().flatten()).cloned().collect()
@@ -155,13 +148,17 @@ impl<R> Live<R> {
             });
         }
         self.review();
-        let changed = self.reconcile(id, owned.as_ref());
+        let changed = match protocol {
+            Protocol::Share => self.share_all(id),
+            _ => self.reconcile(id, owned.as_ref()),
+        };
         let (head, member) = (&self.group.head, &self.group.members[id]);
         let news = changed || restates || who.epoch != member.planned.epoch;
         Ok(Beat {
             epoch: member.planned.epoch,
             assignment: news.then(|| member.assigned.clone()),
-            in_flux: head.plan_epoch < head.epoch || !member.is_reconciled(head),
+            in_flux: protocol == Protocol::Consumer
+                && (head.plan_epoch < head.epoch || !member.is_reconciled(head)),
         })
     }
 
@@ -247,6 +244,20 @@ impl<R> Live<R> {
         }
     }
 
+    /// Gives a member every partition of its topics. Returns whether that is a change.
+    fn share_all(&mut self, id: &MemberId) -> bool {
+        let (member, epoch) = (&self.group.members[id], self.group.head.epoch);
+        let topics = member.topics.iter().filter_map(|name| self.planning.topics.get(name));
+        let all: BTreeSet<_> = topics.flat_map(|topic| topic.partition_ids()).collect();
+        let changed = all != member.assigned || member.planned.epoch == JOINING;
+        if changed {
+            self.edit(id, |Member { assigned, planned, .. }| {
+                (*assigned, planned.previous_epoch, planned.epoch) = (all, planned.epoch, epoch);
+            });
+        }
+        changed
+    }
+
     /// Takes a member a step towards its target. Returns whether its assignment changed.
     fn reconcile(&mut self, id: &MemberId, owned: Option<&BTreeSet<PartitionId>>) -> bool {
         let (head, before) = (&self.group.head, &self.group.members[id]);
@@ -257,12 +268,7 @@ impl<R> Live<R> {
             return false;
         }
         let mut member = before.clone();
-        let Member { client, topics, assigned, planned, .. } = &mut member;
-        if head.protocol == Protocol::Share {
-            let topics = topics.iter().filter_map(|name| self.planning.topics.get(name));
-            planned.target = topics.flat_map(|topic| topic.partition_ids()).collect();
-            *assigned = planned.target.clone();
-        }
+        let Member { client, assigned, planned, .. } = &mut member;
         planned.revoking = assigned.extract_if(.., |id| !planned.target.contains(id)).collect();
         let revoke_by = (!planned.revoking.is_empty()).then(|| self.now + client.rebalance_timeout);
         if revoke_by.is_none() {

@@ -6,6 +6,7 @@
 mod assigned;
 mod classic;
 mod live;
+mod pattern;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -15,16 +16,26 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use assigned::{Beat, Heartbeat, PlanWanted, TopicShape, Topics, compile_pattern};
+pub use assigned::{Beat, Heartbeat, PlanWanted, TopicShape, Topics};
 pub use classic::{Join, Joined, Share, Sync, Synced};
 pub use live::{Answer, Live, Request};
+pub use pattern::Pattern;
 
+use crate::error::require;
 use crate::{PartitionId, Timestamp};
 
 /// A group that has had no member and no commit for this long is deleted, with its offsets.
 pub const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
+const MAX_NAME_BYTES: usize = 1024;
+
 pub type MemberId = Arc<str>;
+
+pub fn check_name(name: &str) -> crate::Result<()> {
+    let fits = (1..=MAX_NAME_BYTES).contains(&name.len());
+    require!(fits, "a group's name must have 1 to {MAX_NAME_BYTES} bytes");
+    Ok(())
+}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Group {

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use fancy_regex::Regex;
+use fancy_regex::{Expr, Regex};
 use serde::{Deserialize, Serialize};
 
 use super::queue::{HINTS, SETTINGS};
@@ -42,9 +42,14 @@ impl NamedPolicy {
     }
 
     fn regex(&self) -> Result<&Regex> {
-        let invalid =
-            |error| Error::Invalid(format!("the pattern {:?} is not valid: {error}", self.pattern));
-        let compiled = self.compiled.get_or_init(|| Regex::new(&self.pattern).map_err(invalid));
+        let compiled = self.compiled.get_or_init(|| {
+            let text = &self.pattern;
+            // The library writes each call out in place, so a few of them can take all memory.
+            let calls = Expr::parse_tree(text).is_ok_and(|tree| tree.contains_subroutines);
+            require!(!calls, "the pattern {text:?} calls its own groups, which is not supported");
+            Regex::new(text)
+                .map_err(|why| Error::Invalid(format!("the pattern {text:?} is not valid: {why}")))
+        });
         compiled.as_ref().map_err(Error::clone)
     }
 

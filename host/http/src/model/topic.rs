@@ -20,7 +20,7 @@ pub struct TopicOptions {
     #[arg(long, value_name = "DURATION")]
     #[schema(value_type = Option<String>)]
     pub retention: Option<Limit<Span>>,
-    /// How large each partition may grow before settled messages go, or `none` [default: none]
+    /// How much each partition keeps before old segments go, or `none` [default: none]
     #[arg(long, value_name = "SIZE")]
     #[schema(value_type = Option<Amount>)]
     pub retention_bytes: Option<Limit<Size>>,

@@ -21,6 +21,7 @@ use crate::session::{Session, text};
 use crate::wire::{Input, millis};
 
 const SESSION_TIMEOUTS_MS: RangeInclusive<i32> = 100..=60 * 60 * 1000;
+const MAX_OFFERS: usize = 32;
 /// The purpose of a group whose offers and assignments can be understood.
 const CONSUMER: &str = "consumer";
 
@@ -44,6 +45,9 @@ pub async fn join_group(session: &Session, request: JoinGroupRequest) -> JoinGro
     };
     if !SESSION_TIMEOUTS_MS.contains(&request.session_timeout_ms) {
         return refusal(Code::InvalidSessionTimeout, request.member_id);
+    }
+    if request.protocols.len() > MAX_OFFERS {
+        return refusal(Code::InvalidRequest, request.member_id);
     }
     let instance = request.group_instance_id.as_deref();
     let prefix = instance.unwrap_or(&session.client_id);

@@ -16,6 +16,7 @@ use verdict_node::rules::{Command, Kind, Name, TopicSettings};
 use crate::configs::{self, TOPIC_CONFIG};
 use crate::error::{Code, Failure, Outcome, Result};
 use crate::session::{NODE_ID, Session, text};
+use crate::wire::MAX_PARTITIONS;
 
 const DEFAULT: i32 = -1;
 
@@ -23,8 +24,16 @@ pub async fn create_topics(
     session: &Session,
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
+    let partitions: usize =
+        request.topics.iter().map(|topic| topic.num_partitions.max(0) as usize).sum();
     // All at once, so that they share a sync.
-    let created = request.topics.iter().map(|topic| create(session, topic, request.validate_only));
+    let created = request.topics.iter().map(|topic| async {
+        if partitions > MAX_PARTITIONS && request.topics.len() > 1 {
+            let problem = format!("one request can create at most {MAX_PARTITIONS} partitions");
+            return Err(Failure::new(Code::PolicyViolation, problem));
+        }
+        create(session, topic, request.validate_only).await
+    });
     let results = request.topics.iter().zip(join_all(created).await).map(|(topic, created)| {
         let (code, message) = (created.code(), created.message());
         let result = created.unwrap_or_default().with_name(topic.name.clone());

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
@@ -23,40 +24,45 @@ pub async fn describe_configs(
     session: &Session,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
-    let results = request.resources.into_iter().map(|resource| {
-        let found = find(session, &resource);
-        let result = DescribeConfigsResult::default()
-            .with_error_code(found.code())
-            .with_error_message(found.message());
-        let (source, configs) = found.unwrap_or_default();
-        let keys = resource.configuration_keys.unwrap_or_default();
-        let asked = configs
-            .into_iter()
-            .filter(|c| keys.is_empty() || keys.iter().any(|key| *key == *c.name));
-        let configs = asked.map(|config| {
-            let (source, name, value) =
-                (config.source(source), text(config.name), Some(text(config.value)));
-            let itself =
-                DescribeConfigsSynonym::default().with_name(name.clone()).with_value(value.clone());
-            DescribeConfigsResourceResult::default()
-                .with_name(name)
-                .with_value(value)
-                .with_config_source(source)
-                .with_read_only(resource.resource_type == BROKER)
-                .with_documentation(None)
-                .with_synonyms(
-                    request
-                        .include_synonyms
-                        .then(|| itself.with_source(source))
-                        .into_iter()
-                        .collect(),
-                )
+    let results = request
+        .resources
+        .into_iter()
+        .unique_by(|each| (each.resource_type, each.resource_name.clone()))
+        .map(|resource| {
+            let found = find(session, &resource);
+            let result = DescribeConfigsResult::default()
+                .with_error_code(found.code())
+                .with_error_message(found.message());
+            let (source, configs) = found.unwrap_or_default();
+            let keys = resource.configuration_keys.unwrap_or_default();
+            let asked = configs
+                .into_iter()
+                .filter(|c| keys.is_empty() || keys.iter().any(|key| *key == *c.name));
+            let configs = asked.map(|config| {
+                let (source, name, value) =
+                    (config.source(source), text(config.name), Some(text(config.value)));
+                let itself = DescribeConfigsSynonym::default()
+                    .with_name(name.clone())
+                    .with_value(value.clone());
+                DescribeConfigsResourceResult::default()
+                    .with_name(name)
+                    .with_value(value)
+                    .with_config_source(source)
+                    .with_read_only(resource.resource_type == BROKER)
+                    .with_documentation(None)
+                    .with_synonyms(
+                        request
+                            .include_synonyms
+                            .then(|| itself.with_source(source))
+                            .into_iter()
+                            .collect(),
+                    )
+            });
+            result
+                .with_configs(configs.collect())
+                .with_resource_type(resource.resource_type)
+                .with_resource_name(resource.resource_name)
         });
-        result
-            .with_configs(configs.collect())
-            .with_resource_type(resource.resource_type)
-            .with_resource_name(resource.resource_name)
-    });
     DescribeConfigsResponse::default().with_results(results.collect())
 }
 

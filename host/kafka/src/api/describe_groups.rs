@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DescribeGroupsRequest,
@@ -85,7 +86,7 @@ pub async fn describe_groups(
     session: &Session,
     request: DescribeGroupsRequest,
 ) -> DescribeGroupsResponse {
-    let groups = request.groups.into_iter().map(|name| {
+    let groups = request.groups.into_iter().unique().map(|name| {
         let found = find(session, &name, Protocol::Classic);
         let answer =
             classic::DescribedGroup::default().with_group_id(name).with_group_state("Dead".into());
@@ -134,9 +135,13 @@ pub async fn consumer_group_describe(
         });
         consumer::Assignment::default().with_topic_partitions(topics.collect())
     };
-    let found: Vec<_> =
-        request.group_ids.iter().map(|name| find(session, name, Protocol::Consumer)).collect();
-    let groups = request.group_ids.into_iter().zip(&found).map(|(name, found)| {
+    let found: Vec<_> = request
+        .group_ids
+        .iter()
+        .unique()
+        .map(|name| find(session, name, Protocol::Consumer))
+        .collect();
+    let groups = request.group_ids.into_iter().unique().zip(&found).map(|(name, found)| {
         let answer = consumer::DescribedGroup::default().with_group_id(name);
         let Ok(group) = found else {
             return answer.with_error_code(found.code()).with_error_message(found.message());
@@ -169,7 +174,7 @@ pub async fn share_group_describe(
     session: &Session,
     request: ShareGroupDescribeRequest,
 ) -> ShareGroupDescribeResponse {
-    let groups = request.group_ids.into_iter().map(|name| {
+    let groups = request.group_ids.into_iter().unique().map(|name| {
         let found = find(session, &name, Protocol::Share);
         let answer = share::DescribedGroup::default().with_group_id(name);
         let Ok(group) = &found else {

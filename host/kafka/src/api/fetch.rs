@@ -16,7 +16,8 @@ use crate::session::Session;
 use crate::topics::partition_of;
 use crate::wire::{Body, millis};
 
-const MAX_BYTES: i32 = 4 << 20;
+/// An answer of this size is still in the processor's cache when it is sent.
+const MAX_BYTES: i32 = 2 << 20;
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
 pub async fn fetch(session: &Session, request: FetchRequest) -> anyhow::Result<Body> {

@@ -11,9 +11,7 @@ use kafka_protocol::messages::{
     share_group_heartbeat_response as share,
 };
 use uuid::Uuid;
-use verdict_node::rules::group::{
-    Answer, Beat, Client, Heartbeat, Protocol, Request, compile_pattern,
-};
+use verdict_node::rules::group::{Answer, Beat, Client, Heartbeat, Pattern, Protocol, Request};
 use verdict_node::rules::{PartitionId, TopicId};
 use verdict_runtime::bundled_assignor;
 
@@ -70,7 +68,7 @@ pub async fn consumer_group_heartbeat(
 fn of_consumer(session: &Session, request: &ConsumerGroupHeartbeatRequest) -> Result<Heartbeat> {
     let pattern = request.subscribed_topic_regex.as_deref();
     pattern
-        .map(compile_pattern)
+        .map(Pattern::new)
         .transpose()
         .map_err(|error| Failure::new(Code::InvalidRegularExpression, error))?;
     let assignor = request.server_assignor.as_deref();

@@ -10,7 +10,7 @@ use verdict_node::rules::{Command, Kind, Name, Topic, TopicSettings};
 
 use crate::error::Code;
 use crate::session::{LEADER_EPOCH, NODE_ID, Session};
-use crate::topics::{is_internal, listed, name_of};
+use crate::topics::{listed, name_of};
 
 /// One request makes no more topics than this. A client asks again for those that are missing.
 const MAX_CREATED: usize = 1000;
@@ -18,8 +18,10 @@ const MAX_CREATED: usize = 1000;
 pub async fn metadata(session: &Session, request: MetadataRequest) -> MetadataResponse {
     // The first version has no null, and asks for all topics by naming none.
     let asked = request.topics.filter(|topics| session.version > 0 || !topics.is_empty());
-    let asked = asked
-        .map(|topics| topics.into_iter().unique_by(|t| (t.name.clone(), t.topic_id)).collect_vec());
+    let same = |topic: &MetadataRequestTopic| {
+        (topic.name.clone().filter(|_| topic.topic_id.is_nil()), topic.topic_id)
+    };
+    let asked = asked.map(|topics| topics.into_iter().unique_by(same).collect_vec());
     if request.allow_auto_topic_creation {
         create_missing(session, asked.as_deref().unwrap_or_default()).await;
     }
@@ -77,6 +79,6 @@ fn describe(session: &Session, topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(name_of(topic)))
         .with_topic_id(session.cluster.uuid(topic.id))
-        .with_is_internal(is_internal(topic))
+        .with_is_internal(topic.is_internal())
         .with_partitions(partitions.collect())
 }

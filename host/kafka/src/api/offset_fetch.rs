@@ -1,5 +1,6 @@
 //! OffsetFetch: what a group has committed. Later versions ask about several groups at once.
 
+use itertools::Itertools;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopics;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
@@ -20,11 +21,12 @@ pub async fn offset_fetch(session: &Session, request: OffsetFetchRequest) -> Off
         session.look(|state| committed(session, state, state.groups.get(group), asked))
     };
     if session.version >= FIRST_BATCHED_VERSION {
-        let groups = request.groups.into_iter().map(|asked| {
-            OffsetFetchResponseGroup::default()
-                .with_topics(find(&asked.group_id, asked.topics))
-                .with_group_id(asked.group_id)
-        });
+        let groups =
+            request.groups.into_iter().unique_by(|asked| asked.group_id.clone()).map(|asked| {
+                OffsetFetchResponseGroup::default()
+                    .with_topics(find(&asked.group_id, asked.topics))
+                    .with_group_id(asked.group_id)
+            });
         return OffsetFetchResponse::default().with_groups(groups.collect());
     }
     let asked = request.topics.map(|topics| {

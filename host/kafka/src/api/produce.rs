@@ -14,7 +14,7 @@ use crate::configs::max_message_bytes;
 use crate::error::{Code, Failure, NO_TRANSACTIONS, Outcome, Result};
 use crate::session::Session;
 use crate::topics::{check_writable, partition_of};
-use crate::wire::{Body, Input};
+use crate::wire::{Body, Input, MAX_PARTITIONS};
 
 /// The first that carries record batches.
 const OLDEST_VERSION: i16 = 3;
@@ -61,6 +61,8 @@ pub async fn produce(session: &mut Session, mut input: Input) -> anyhow::Result<
         input = Input::new([&[0xff; 2], &input.rest()[..]].concat().into());
     }
     let mut request: ProduceRequest = input.decode(version.max(OLDEST_VERSION))?;
+    let named: usize = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
+    ensure!(named <= MAX_PARTITIONS, "it names more than {MAX_PARTITIONS} partitions");
     let batches = session.look(|state| take_batches(session, state, &mut request));
     let checked = check_all(session, batches).await?;
 

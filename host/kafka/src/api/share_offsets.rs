@@ -57,7 +57,7 @@ pub async fn describe_share_group_offsets(
     request: DescribeShareGroupOffsetsRequest,
 ) -> DescribeShareGroupOffsetsResponse {
     let mut groups = Vec::new();
-    for asked in request.groups {
+    for asked in request.groups.into_iter().unique_by(|asked| asked.group_id.clone()) {
         groups.push(describe(session, asked).await);
     }
     DescribeShareGroupOffsetsResponse::default().with_groups(groups)
@@ -121,8 +121,7 @@ pub async fn alter_share_group_offsets(
     });
     let topics = topics.collect();
     let altered: Result<_> = async {
-        share_topics(session, group, request.topics.iter().map(|topic| topic.topic_name.as_str()))
-            .await?;
+        share_topics(session, group, std::iter::empty()).await?;
         let command = Command::ResetShare { group: group.into(), offsets, forget: Vec::new() };
         session.broker().commit(command).await.map_err(Failure::of_group)
     }

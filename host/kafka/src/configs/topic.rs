@@ -51,15 +51,17 @@ fn own(settings: &TopicSettings) -> [(&'static str, String); 3] {
     ]
 }
 
+/// What Kafka clients have set, and what has been changed in other ways.
 pub fn set_on_topic(settings: &TopicSettings) -> Configs {
-    let changed = own(settings)
-        .into_iter()
-        .zip(own(&TopicSettings::default()))
-        .filter(|(set, default)| set != default);
-    changed
-        .map(|((name, value), _)| (name.into(), value))
-        .chain(settings.kafka_configs.clone())
-        .collect()
+    let mut set = settings.kafka_configs.clone();
+    for ((name, value), (_, default)) in
+        own(settings).into_iter().zip(own(&TopicSettings::default()))
+    {
+        if value != default || set.contains_key(name) {
+            set.insert(name.into(), value);
+        }
+    }
+    set
 }
 
 pub fn of_topic(session: &Session, settings: &TopicSettings) -> Vec<Config> {
@@ -90,16 +92,14 @@ pub fn topic_settings(configs: Configs) -> Result<TopicSettings> {
             "segment.bytes" => {
                 settings.segment_bytes = number(&name, value, 1 << 10..=1 << 30)? as u64
             }
-            _ => {
-                check_kept(&name, value)?;
-                settings.kafka_configs.insert(name, value.into());
-            }
+            _ => check_other(&name, value)?,
         }
+        settings.kafka_configs.insert(name, value.into());
     }
     Ok(settings)
 }
 
-fn check_kept(name: &str, value: &str) -> Result<()> {
+fn check_other(name: &str, value: &str) -> Result<()> {
     match FIXED.iter().find(|(fixed, ..)| *fixed == name) {
         Some((_, only, _)) if value == *only => Ok(()),
         Some((_, only, why)) => invalid(format!("{why}, so {name} can only be {only}")),

@@ -4,6 +4,11 @@ use std::io::{self, Read};
 
 use super::{CODEC, HEADER_LEN, Unfit, attributes};
 
+const GZIP: u16 = 1;
+const SNAPPY: u16 = 2;
+const LZ4: u16 = 3;
+const ZSTD: u16 = 4;
+
 /// Java's clients frame snappy: this, two versions of four bytes, then blocks after their lengths.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// In the fifth byte of an LZ4 frame. Java's clients read no frame without it.
@@ -13,20 +18,28 @@ const LZ4_INDEPENDENT_BLOCKS: u8 = 1 << 5;
 pub(crate) fn inflate(batch: &[u8], limit: u64) -> Result<Option<Vec<u8>>, Unfit> {
     let (packed, mut records) = (&batch[HEADER_LEN..], Vec::new());
     let mut read = |decoder: &mut dyn Read| decoder.take(limit + 1).read_to_end(&mut records);
-    let len = match attributes(batch) & CODEC {
+    // A decoder that reads into this byte, or stops short of it, has not met exactly one frame.
+    let mut framed = packed.chain(&[0][..]);
+    let codec = attributes(batch) & CODEC;
+    let len = match codec {
         0 => return Ok(None),
-        1 => read(&mut flate2::bufread::MultiGzDecoder::new(packed)),
-        2 => snappy(packed, limit, &mut records),
-        3 if packed.get(4).is_some_and(|flags| flags & LZ4_INDEPENDENT_BLOCKS != 0) => {
-            read(&mut lz4_flex::frame::FrameDecoder::new(packed))
+        GZIP => read(&mut flate2::bufread::GzDecoder::new(&mut framed)),
+        SNAPPY => snappy(packed, limit, &mut records),
+        LZ4 if packed.get(4).is_some_and(|flags| flags & LZ4_INDEPENDENT_BLOCKS != 0) => {
+            read(&mut lz4_flex::frame::FrameDecoder::new(&mut framed))
         }
-        3 => Err(io::Error::other("its LZ4 blocks are not independent")),
-        4 => zstd::Decoder::with_buffer(packed).and_then(|mut decoder| read(&mut decoder)),
+        LZ4 => Err(io::Error::other("its LZ4 blocks are not independent")),
+        ZSTD => zstd::Decoder::with_buffer(packed).and_then(|mut decoder| read(&mut decoder)),
         unknown => Err(io::Error::other(format!("there is no codec {unknown}"))),
     };
+    // librdkafka reads only the first frame of these two, and passes over any records after it.
+    let whole = ![GZIP, LZ4].contains(&codec) || matches!(framed.into_inner(), ([], [_]));
     match len {
-        Ok(len) if len as u64 <= limit => Ok(Some(records)),
-        Ok(_) => Err(Unfit::TooLarge(format!("the batch inflates to more than {limit} bytes"))),
+        Ok(len) if len as u64 > limit => {
+            Err(Unfit::TooLarge(format!("the batch inflates to more than {limit} bytes")))
+        }
+        Ok(_) if whole => Ok(Some(records)),
+        Ok(_) => Err(Unfit::Invalid("the batch is not compressed as one whole frame".into())),
         Err(error) => Err(Unfit::Invalid(format!("the batch cannot be decompressed: {error}"))),
     }
 }

@@ -44,6 +44,11 @@ impl StoredBatch {
         Records::of(&self.bytes, self.inflated.as_deref(), self.offsets.start)
     }
 
+    /// The memory that it takes beside the page cache.
+    pub fn inflated_len(&self) -> usize {
+        self.inflated.as_ref().map_or(0, Bytes::len)
+    }
+
     /// Whether some record has an AMQP envelope. Such a batch is never compressed.
     pub fn is_enveloped(&self) -> bool {
         batch::is_enveloped(&self.bytes)

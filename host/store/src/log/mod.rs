@@ -14,6 +14,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use lru::LruCache;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
@@ -25,7 +26,7 @@ pub use mapped::{Run, StoredBatch};
 pub use promise::Promise;
 use promise::Promises;
 use segment::Segment;
-pub(crate) use writer::Unsynced;
+pub use writer::Unsynced;
 
 use crate::{Error, Result, files};
 
@@ -95,13 +96,8 @@ impl Logs {
         self.promises.make()
     }
 
-    /// Waits until all that has been promised is applied.
-    pub fn catch_up(&self) {
-        self.promises.wait();
-    }
-
     fn caught_up_shelf(&self) -> MutexGuard<'_, Shelf> {
-        self.catch_up();
+        self.promises.wait();
         self.shelf.lock()
     }
 
@@ -114,7 +110,7 @@ impl Logs {
     ) -> Result<Option<T>> {
         let mut view = self.view(partition, &before)?;
         if view.is_none() {
-            self.catch_up();
+            self.promises.wait();
             view = self.view(partition, &before)?;
         }
         let Some(view) = view else { return Ok(None) };
@@ -211,9 +207,14 @@ impl Logs {
                     if room == 0 && !batches.is_empty() {
                         return Ok(batches);
                     }
-                    batch.inflated = self.inflated.of(partition, &batch).map_err(|problem| {
-                        Error::unusable(&self.root, format!("holds an unreadable batch: {problem}"))
-                    })?;
+                    let finished = wanted.last().is_some_and(|last| last.end >= batch.offsets.end);
+                    batch.inflated =
+                        self.inflated.of(partition, &batch, finished).map_err(|problem| {
+                            Error::unusable(
+                                &self.root,
+                                format!("holds an unreadable batch: {problem}"),
+                            )
+                        })?;
                     let len = batch.inflated.as_ref().unwrap_or(batch.bytes()).len();
                     room = room.saturating_sub(len as u64);
                     batches.push(batch);
@@ -240,15 +241,15 @@ impl Logs {
         segments.filter(|segment| segment.end > offset).map(|segment| segment.bytes).sum()
     }
 
-    /// Where the log must start for its segments to fit in `max_bytes`. The last one always stays.
-    pub fn start_to_fit(&self, partition: PartitionId, max_bytes: u64) -> Offset {
+    /// Where the log must start to keep the fewest segments that come to `bytes`, and at least one.
+    pub fn start_to_keep(&self, partition: PartitionId, bytes: u64) -> Offset {
         let shelf = self.caught_up_shelf();
         let segments = shelf.logs.get(&partition).into_iter().flat_map(|log| &log.segments);
         let mut total = 0;
-        let kept = segments.rev().enumerate().take_while(|(from_last, segment)| {
+        let kept = segments.rev().take_while_inclusive(|segment| {
             total += segment.bytes;
-            total <= max_bytes || *from_last == 0
+            total < bytes
         });
-        kept.last().map_or(0, |(_, segment)| segment.base)
+        kept.last().map_or(0, |segment| segment.base)
     }
 }

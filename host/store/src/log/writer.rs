@@ -32,12 +32,12 @@ struct Appends<'a> {
 }
 
 /// The logs' part in a checkpoint.
-pub(crate) struct Unsynced {
-    pub manifest: Manifest,
+pub struct Unsynced {
+    pub(crate) manifest: Manifest,
     /// Files and folders to sync before the manifest is recorded.
-    pub written: Vec<PathBuf>,
+    pub(crate) written: Vec<PathBuf>,
     /// Files and folders to remove after that.
-    pub doomed: Vec<PathBuf>,
+    pub(crate) doomed: Vec<PathBuf>,
 }
 
 /// The topic's id keeps it apart from an earlier topic of its name, whose files may still be there.
@@ -144,7 +144,7 @@ impl Logs {
         self.shelf.lock().written.len()
     }
 
-    pub(crate) fn take_unsynced(&self) -> Unsynced {
+    pub fn take_unsynced(&self) -> Unsynced {
         let shelf = &mut *self.shelf.lock();
         let mut written = BTreeSet::new();
         for (partition, from) in std::mem::take(&mut shelf.written) {

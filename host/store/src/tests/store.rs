@@ -74,8 +74,8 @@ impl Rig {
 
     fn checkpoint(&mut self) {
         let Store { state, tables, logs, journal, checkpoints, .. } = &mut self.store;
-        let checkpoint = Checkpoint::take(state, tables, logs);
-        tables.advance(checkpoints.write(checkpoint).unwrap());
+        let checkpoint = Checkpoint::take(state, tables);
+        tables.advance(checkpoints.write(checkpoint, logs.take_unsynced()).unwrap());
         journal.purge_through(state.applied).unwrap();
     }
 

@@ -42,11 +42,16 @@ fn tables_agree_with_a_map_before_during_and_after_checkpoints() {
                 197 | 198 => match in_progress.take() {
                     None => {
                         let Store { state, tables, logs, .. } = &mut store;
-                        let checkpoint = Checkpoint::take(state, tables, logs);
+                        let checkpoint = Checkpoint::take(state, tables);
                         in_progress = Some((checkpoint, model.clone()));
                     }
                     Some((checkpoint, rows)) => {
-                        store.tables.advance(store.checkpoints.write(checkpoint).unwrap());
+                        store.tables.advance(
+                            store
+                                .checkpoints
+                                .write(checkpoint, store.logs.take_unsynced())
+                                .unwrap(),
+                        );
                         durable = rows;
                     }
                 },
@@ -68,8 +73,8 @@ fn a_discarded_table_leaves_the_disk_and_its_neighbours_stay() {
         store.tables.put(Key { table, major: 0, minor: 0 }, Bytes::new());
     }
     store.tables.discard(2);
-    let checkpoint = Checkpoint::take(&store.state, &mut store.tables, &store.logs);
-    store.tables.advance(store.checkpoints.write(checkpoint).unwrap());
+    let checkpoint = Checkpoint::take(&store.state, &mut store.tables);
+    store.tables.advance(store.checkpoints.write(checkpoint, store.logs.take_unsynced()).unwrap());
     let rows = store.tables.scan(Key::all_of(0).start..Key::all_of(9).end);
     assert_eq!(rows.map(|row| row.unwrap().0.table).collect::<Vec<_>>(), [1, 3]);
 }
