@@ -9,7 +9,7 @@ use futures_util::future::select_all;
 use itertools::Itertools;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use verdict_core::{Offset, PartitionId};
-use verdict_store::{Run, StoredBatch};
+use verdict_store::Run;
 
 use crate::shared::Shared;
 use crate::signal::Subject;
@@ -101,8 +101,7 @@ impl Shared {
                     Err(error) => Err(error.into()),
                     Ok(run) if run.bytes.is_empty() && room < max_bytes => break,
                     Ok(run) => {
-                        slice.caught_up =
-                            run.batches.last().is_some_and(|b| b.offsets.end == stored.end);
+                        slice.caught_up = run.end == stored.end;
                         room = room.saturating_sub(run.bytes.len() as u64);
                         first &= run.bytes.is_empty();
                         without_envelopes(partition, run)
@@ -115,11 +114,11 @@ impl Shared {
 
 /// Batches go out as they are stored, except for those that came in over AMQP.
 fn without_envelopes(partition: PartitionId, run: Run) -> Result<Bytes> {
-    if !run.batches.iter().any(StoredBatch::is_enveloped) {
+    if !run.enveloped {
         return Ok(run.bytes);
     }
     let mut plain = Vec::with_capacity(run.bytes.len());
-    for batch in run.batches {
+    for batch in run.batches() {
         plain.extend_from_slice(&match batch.is_enveloped() {
             true => Messages::of(partition, batch).iter().process_results(|all| rebatch(all))?,
             false => batch.bytes().clone(),

@@ -2,6 +2,7 @@
 //! out (its offset and length) and the times to search by.
 
 use std::fs;
+use std::ops::Range;
 use std::path::Path;
 
 use bytes::{Buf, BufMut};
@@ -24,6 +25,11 @@ pub struct IndexEntry {
 }
 
 impl IndexEntry {
+    /// Where its batch is in the log.
+    pub fn bytes(&self) -> Range<usize> {
+        self.position as usize..self.position as usize + self.len as usize
+    }
+
     pub fn write(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.put_u64_le(self.offset);

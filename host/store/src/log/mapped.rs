@@ -14,7 +14,7 @@ use verdict_core::{Offset, Timestamp};
 
 use super::index::{ENTRY_LEN, IndexEntry};
 use super::segment::Segment;
-use crate::batch::{self, Records};
+use crate::batch::{self, Extent, Records};
 use crate::error::At;
 use crate::{Buffer, Error, Result};
 
@@ -28,11 +28,25 @@ pub struct StoredBatch {
     pub(super) inflated: Option<Bytes>,
 }
 
-/// Checked batches that lie one after another in a segment.
+/// A copy of checked batches that lie one after another in a segment.
 #[derive(Default)]
 pub struct Run {
     pub bytes: Bytes,
-    pub batches: Vec<StoredBatch>,
+    /// The offset after the last.
+    pub end: Offset,
+    /// Some batch [is enveloped](StoredBatch::is_enveloped).
+    pub enveloped: bool,
+}
+
+impl Run {
+    /// They have no append time, and are not inflated.
+    pub fn batches(mut self) -> impl Iterator<Item = StoredBatch> {
+        std::iter::from_fn(move || {
+            let Extent { offset, count, len } = batch::check(&self.bytes).ok()?;
+            let (offsets, bytes) = (offset..offset + u64::from(count), self.bytes.split_to(len));
+            Some(StoredBatch { offsets, appended: Timestamp(0), bytes, inflated: None })
+        })
+    }
 }
 
 impl StoredBatch {
@@ -135,16 +149,6 @@ impl AsRef<[u8]> for LogOwner {
     }
 }
 
-/// How batches are got at.
-#[derive(Clone, Copy)]
-pub enum Access {
-    /// For a reader that looks at them where they are.
-    Mapped,
-    /// For one that only passes them on. Mapping pages to touch them once costs more than a copy,
-    /// and makes them count as this process's memory.
-    Copied,
-}
-
 /// A segment as it was at one moment.
 pub struct View {
     pub segment: Segment,
@@ -193,57 +197,83 @@ impl View {
         }
     }
 
-    /// The batches of this segment that hold `offsets`, as many as fit in `room` bytes.
+    /// Which batches hold the first of `offsets`, as many as fit in `room` bytes.
+    fn select(
+        &self,
+        offsets: Range<Offset>,
+        room: u64,
+        at_least_one: bool,
+    ) -> Result<Range<usize>> {
+        let (first, start) = self.find(offsets.start)?;
+        let limit = room.saturating_add(start.position.into());
+        let end = self
+            .count_while(|entry| entry.offset < offsets.end && entry.bytes().end as u64 <= limit)?;
+        Ok(first..end.max(first + usize::from(at_least_one)))
+    }
+
+    /// What comes before damage is good, so that is an error only if it leaves a reader with nothing.
+    fn check(
+        &self,
+        bytes: &[u8],
+        offset: Offset,
+        position: usize,
+        needed: bool,
+    ) -> Result<Option<Extent>> {
+        let placed = |extent: Extent| {
+            (extent.offset == offset).then_some(extent).ok_or("a batch has the wrong offset")
+        };
+        match batch::check(bytes).and_then(placed) {
+            Err(why) if needed => Err(Error::damaged(&self.maps.log.path, position as u64, why)),
+            checked => Ok(checked.ok()),
+        }
+    }
+
+    /// The batches that are [selected](Self::select), in the mapped file.
     pub fn read(
         &self,
         offsets: Range<Offset>,
         room: u64,
         at_least_one: bool,
-        access: Access,
-    ) -> Result<Run> {
-        let (first, start) = self.find(offsets.start)?;
-        let end_of = |entry: &IndexEntry| entry.position as usize + entry.len as usize;
-        let mut entries = Vec::new();
-        for number in first..self.segment.batches as usize {
-            let entry = self.entry(number)?;
-            let fits = (end_of(&entry) - start.position as usize) as u64 <= room;
-            if entry.offset >= offsets.end || !(fits || (at_least_one && number == first)) {
-                break;
-            }
-            entries.push(entry);
-        }
-        let Some(last) = entries.last() else { return Ok(Run::default()) };
-        let within = start.position as usize..end_of(last);
-        let mut run = match access {
-            Access::Copied => self.maps.log.copy(within)?,
-            Access::Mapped => {
-                self.maps.log.populate(within.clone())?;
-                Bytes::from_owner(LogOwner(self.maps.clone())).slice(within)
-            }
+    ) -> Result<Vec<StoredBatch>> {
+        let entries = self.select(offsets, room, at_least_one)?.map(|number| self.entry(number));
+        let entries = entries.collect::<Result<Vec<_>>>()?;
+        let (Some(first), Some(last)) = (entries.first(), entries.last()) else {
+            return Ok(Vec::new());
         };
-        let mut len = 0;
+        self.maps.log.populate(first.bytes().start..last.bytes().end)?;
+
+        let log = Bytes::from_owner(LogOwner(self.maps.clone()));
         let mut batches = Vec::with_capacity(entries.len());
-        for entry in &entries {
-            let bytes = run.slice(len..len + entry.len as usize);
-            let checked = batch::check(&bytes).and_then(|extent| {
-                let placed = extent.offset == entry.offset && extent.len == bytes.len();
-                placed.then_some(extent).ok_or("a batch has the wrong offset or length")
-            });
-            match checked {
-                Ok(extent) => {
-                    let offsets = entry.offset..entry.offset + u64::from(extent.count);
-                    let appended = entry.appended;
-                    len += bytes.len();
-                    batches.push(StoredBatch { offsets, appended, bytes, inflated: None });
-                }
-                // What comes before the damage is good. The reader meets the damage next.
-                Err(_) if !batches.is_empty() || !at_least_one => break,
-                Err(why) => {
-                    return Err(Error::damaged(&self.maps.log.path, entry.position.into(), why));
-                }
-            }
+        for entry in entries {
+            let (bytes, needed) = (log.slice(entry.bytes()), at_least_one && batches.is_empty());
+            let Some(extent) = self.check(&bytes, entry.offset, entry.bytes().start, needed)?
+            else {
+                break;
+            };
+            let offsets = entry.offset..entry.offset + u64::from(extent.count);
+            batches.push(StoredBatch { offsets, appended: entry.appended, bytes, inflated: None });
         }
-        run.truncate(len);
-        Ok(Run { bytes: run, batches })
+        Ok(batches)
+    }
+
+    /// The same, for a reader that only passes them on. Mapping pages to touch them once costs more
+    /// than a copy, and makes them count as this process's memory.
+    pub fn copy(&self, offsets: Range<Offset>, room: u64, at_least_one: bool) -> Result<Run> {
+        let numbers = self.select(offsets, room, at_least_one)?;
+        if numbers.is_empty() {
+            return Ok(Run::default());
+        }
+        let (first, last) = (self.entry(numbers.start)?, self.entry(numbers.end - 1)?);
+        let start = first.bytes().start;
+        let mut bytes = self.maps.log.copy(start..last.bytes().end)?;
+        let (mut len, mut end, mut enveloped) = (0, first.offset, false);
+        while let Some(extent) =
+            self.check(&bytes[len..], end, start + len, at_least_one && len == 0)?
+        {
+            enveloped |= batch::is_enveloped(&bytes[len..]);
+            (len, end) = (len + extent.len, end + u64::from(extent.count));
+        }
+        bytes.truncate(len);
+        Ok(Run { bytes, end, enveloped })
     }
 }

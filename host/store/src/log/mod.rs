@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use verdict_core::{Offset, PartitionId, Timestamp};
 
 use inflated::Inflated;
-use mapped::{Access, Maps, View};
+use mapped::{Maps, View};
 pub use mapped::{Run, StoredBatch};
 pub use promise::Promise;
 use promise::Promises;
@@ -175,8 +175,7 @@ impl Logs {
         max_bytes: u64,
         at_least_one: bool,
     ) -> Result<Run> {
-        let read =
-            |view: &View| view.read(offsets.clone(), max_bytes, at_least_one, Access::Copied);
+        let read = |view: &View| view.copy(offsets.clone(), max_bytes, at_least_one);
         self.at_offset(partition, offsets.start, read)
     }
 
@@ -196,14 +195,12 @@ impl Logs {
                 if from >= range.end {
                     break;
                 }
-                let read = |view: &View| {
-                    view.read(from..range.end, room, batches.is_empty(), Access::Mapped)
-                };
+                let read = |view: &View| view.read(from..range.end, room, batches.is_empty());
                 let more = self.at_offset(partition, from, read)?;
-                if more.batches.is_empty() {
+                if more.is_empty() {
                     return Ok(batches);
                 }
-                for mut batch in more.batches {
+                for mut batch in more {
                     if room == 0 && !batches.is_empty() {
                         return Ok(batches);
                     }

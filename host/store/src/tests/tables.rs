@@ -41,7 +41,7 @@ fn tables_agree_with_a_map_before_during_and_after_checkpoints() {
                 }
                 197 | 198 => match in_progress.take() {
                     None => {
-                        let Store { state, tables, logs, .. } = &mut store;
+                        let Store { state, tables, .. } = &mut store;
                         let checkpoint = Checkpoint::take(state, tables);
                         in_progress = Some((checkpoint, model.clone()));
                     }
