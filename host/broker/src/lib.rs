@@ -62,7 +62,7 @@ pub use rebatch::rebatch;
 pub use route::{Routed, Router, Routing};
 pub use verdict_core as rules;
 pub use verdict_store::Buffer;
-pub use verdict_store::batch::{Header, Headers, Limits, Produced, Unfit, is_compressed};
+pub use verdict_store::batch::{Header, Headers, Produced, Unfit, is_compressed};
 
 use shared::Shared;
 use verdict_store::Store;

@@ -69,13 +69,14 @@ impl Broker {
             }
             if !found.members.is_empty() {
                 return Err(Error::Conflict(format!(
-                    "the Kafka group {group:?} still has members; stop them, so that its offsets are final"
+                    "the Kafka group {group:?} still has members; stop them first"
                 )));
             }
             let mut offsets = BTreeMap::new();
             for name in topics {
                 let (ids, before) = (state.catalog.topic(name)?.partition_ids(), offsets.len());
-                offsets.extend(ids.filter_map(|id| Some((id, found.offsets.get(&id)?.offset.max(0) as u64))));
+                let committed = |id| Some((id, found.offsets.get(&id)?.offset.max(0) as u64));
+                offsets.extend(ids.filter_map(committed));
                 if offsets.len() == before {
                     return Err(Error::Conflict(format!(
                         "the Kafka group {group:?} has committed no offset on {name:?}"

@@ -1,4 +1,4 @@
-//! Encodes messages for a Kafka consumer, where it cannot be given the batches that they are stored in.
+//! Encodes messages for a Kafka consumer, where the stored batches will not do.
 
 use bytes::Bytes;
 use itertools::Itertools;

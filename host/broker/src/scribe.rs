@@ -55,7 +55,7 @@ impl Scribe {
         }
     }
 
-    /// The logs' part in a checkpoint, once all groups so far are written. It never comes if that fails.
+    /// The logs' part in a checkpoint, which comes if all groups so far can be written.
     pub fn unsynced(&self) -> Receiver<Unsynced> {
         let ((sender, unsynced), promise) = (mpsc::channel(), self.shared.logs.promise());
         let (changes, _admissions) = Default::default();

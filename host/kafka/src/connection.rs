@@ -77,11 +77,7 @@ impl Connection {
 
     async fn serve(&mut self) -> Result<()> {
         loop {
-            while self
-                .producing
-                .front_mut()
-                .is_some_and(|(_, p)| p.finish().now_or_never().is_some())
-            {
+            while self.oldest_is_done() {
                 self.answer_oldest().await?;
             }
             self.outbox.flush(&mut self.socket).await?;
@@ -134,6 +130,10 @@ impl Connection {
         };
         self.outbox.push(call, body)?;
         Ok(self.outbox.flush(&mut self.socket).await?)
+    }
+
+    fn oldest_is_done(&mut self) -> bool {
+        self.producing.front_mut().and_then(|(_, oldest)| oldest.finish().now_or_never()).is_some()
     }
 
     async fn answer_oldest(&mut self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Verdict's data folder: the journal, the checkpoint, and each partition's log.
 //!
-//! Only the journal is synced before a change is confirmed. Logs and tables are written as its
-//! entries are applied, and become durable at the next checkpoint. `docs/storage.md` has the formats.
+//! Only the journal is synced before a change is confirmed. Logs and tables follow from its entries,
+//! and become durable at the next checkpoint. `docs/storage.md` has the formats.
 
 pub mod batch;
 mod buffer;

@@ -26,7 +26,7 @@ type options struct {
 	addr, label, dir               string
 	config                         map[string]string
 	pid                            int
-	size, partitions, rate         int
+	size, partitions, rate, touch  int
 	connections, batchBytes, limit int
 	warmUp, duration, fetchTime    time.Duration
 }
@@ -75,6 +75,7 @@ func parseOptions(args []string) (o options, err error) {
 	flags.DurationVar(&o.duration, "time", 3*time.Second, "how long to write")
 	flags.IntVar(&o.limit, "mib", 2048, "stop writing sooner, after this many MiB")
 	flags.DurationVar(&o.fetchTime, "fetch-time", time.Second, "read the topic again until this has passed")
+	flags.IntVar(&o.touch, "touch", 0, "first fill and free this many MiB of memory")
 	flags.Parse(args)
 	switch {
 	case (o.addr == "") == (o.dir == "") || flags.NArg() > 0:
@@ -98,6 +99,9 @@ func measure(mode func(options) ([]report.Figure, error), args []string) error {
 	}
 	// A goroutine asleep in the kernel keeps its scheduler slot for a while. Leave one for the rest.
 	runtime.GOMAXPROCS(max(2, runtime.GOMAXPROCS(0)))
+	if err := touchMemory(o.touch * mib); err != nil {
+		return err
+	}
 	figures, err := mode(o)
 	if err != nil {
 		return blame(o.label, err)

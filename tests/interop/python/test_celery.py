@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,10 @@ class Worker:
         self.name = unique("celery")
         self.node = f"{self.name}@interop"
         self.app = build(self.name, queue_type)
+        # Celery takes each second of silence for a lost connection, and drops a result that comes
+        # while it reconnects. So it is told to listen for longer.
+        drainer = self.app.backend.result_consumer.drainer
+        drainer.drain_events_until = partial(drainer.drain_events_until, interval=PATIENCE)
         self.environment = {**os.environ, "INTEROP_APP": f"{self.name} {queue_type}"}
 
     def celery(self, *arguments, **options):
@@ -95,10 +100,10 @@ def test_results_come_back_over_rpc(worker):
 
 
 def test_a_task_retries_until_it_succeeds_or_runs_out(worker):
-    # One at a time: at a result Celery cancels its consumer, and may miss one that comes with it.
-    assert worker.send("flaky", 2).get(PATIENCE) == 2
+    recovers, gives_up = worker.send("flaky", 2), worker.send("flaky", 3)
+    assert recovers.get(PATIENCE) == 2
     with pytest.raises(ValueError, match="still failing"):
-        worker.send("flaky", 3).get(PATIENCE)
+        gives_up.get(PATIENCE)
 
 
 def test_more_countdowns_than_the_prefetch_do_not_block_an_immediate_task(classic):

@@ -30,7 +30,7 @@ pub use produce::{Producing, Turned, produce};
 use crate::session::Session;
 use crate::wire::{Body, Input};
 
-/// From zero, since librdkafka compresses only for a broker that has that. The first three are refused.
+/// From zero, or librdkafka would not compress. The first three are refused.
 const PRODUCE_VERSIONS: RangeInclusive<i16> = 0..=13;
 const FETCH_VERSIONS: RangeInclusive<i16> = 4..=18;
 const API_VERSIONS_VERSIONS: RangeInclusive<i16> = 0..=4;

@@ -6,8 +6,8 @@ use anyhow::{bail, ensure};
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
-use verdict_node::rules::{self, Offset, PartitionId, State};
-use verdict_node::{Appending, Error, Limits, Produced, is_compressed};
+use verdict_node::rules::{self, Offset, PartitionId, Sequence, State};
+use verdict_node::{Appending, Error, Produced, is_compressed};
 
 use super::PRODUCE_VERSIONS;
 use crate::configs::max_message_bytes;
@@ -39,6 +39,13 @@ pub struct Producing {
 pub struct Turned(HashMap<(PartitionId, u64), (i16, u32)>);
 
 impl Turned {
+    fn note(&mut self, batches: Vec<(PartitionId, Sequence)>) {
+        if self.0.len() < MAX_TURNED_AWAY {
+            self.0
+                .extend(batches.into_iter().map(|(id, s)| ((id, s.producer), (s.epoch, s.first))));
+        }
+    }
+
     fn check(&mut self, partition: PartitionId, produced: &Produced) -> Result<()> {
         let Some(sequence) = produced.sequence.filter(|_| !self.0.is_empty()) else {
             return Ok(());
@@ -74,14 +81,11 @@ pub async fn produce(session: &mut Session, mut input: Input) -> anyhow::Result<
             Ok(partition)
         }));
     }
-    let sequences = accepted.iter().filter_map(|(id, produced)| Some((*id, produced.sequence?)));
-    let sequences: Vec<_> = sequences.collect();
+    let sequences: Vec<_> =
+        accepted.iter().filter_map(|(id, each)| Some((*id, each.sequence?))).collect();
     let appending = session.broker().append(accepted).await;
-    if matches!(appending, Err(Error::DiskFull { .. }))
-        && session.turned_away.0.len() < MAX_TURNED_AWAY
-    {
-        let turned = sequences.into_iter().map(|(id, s)| ((id, s.producer), (s.epoch, s.first)));
-        session.turned_away.0.extend(turned);
+    if let Err(Error::DiskFull { .. }) = appending {
+        session.turned_away.note(sequences);
     }
     Ok(Producing { request, proposed, appending: appending.map_err(Failure::from) })
 }
@@ -125,7 +129,7 @@ async fn check_all(
     let sent = || batches.iter().flatten().map(|(_, batch)| batch);
     let quick =
         sent().map(Bytes::len).sum::<usize>() <= INLINE_BYTES && !sent().any(|b| is_compressed(b));
-    let limits: Limits = session.broker().batch_limits();
+    let limits = session.broker().batch_limits();
     let check = move |(partition, batch)| Ok((partition, Produced::check(batch, limits)?));
     let check_all = move || batches.into_iter().map(|batch| batch.and_then(check)).collect();
     if quick {
@@ -147,13 +151,12 @@ impl Producing {
     pub async fn answer(self, session: &Session, version: i16) -> anyhow::Result<Option<Body>> {
         let offsets = async { Ok::<_, Failure>(self.appending?.offsets().await?.into_iter()) };
         let mut offsets = offsets.await;
-        let outcomes =
+        let mut outcomes =
             self.proposed.into_iter().map(|partition| -> Result<(PartitionId, Offset)> {
                 let partition = partition?;
                 let offsets = offsets.as_mut().map_err(|failure| failure.clone())?;
                 Ok((partition, offsets.next().expect("each proposed batch has an outcome")?))
             });
-        let mut outcomes = outcomes;
         if self.request.acks == 0 {
             return match outcomes.find_map(Result::err) {
                 Some(failure) => bail!("a batch sent with acks=0 was refused: {}", failure.message),
