@@ -211,7 +211,13 @@ impl View {
         Ok(first..end.max(first + usize::from(at_least_one)))
     }
 
-    /// What comes before damage is good, so that is an error only if it leaves a reader with nothing.
+    /// Whether the segment ends before both `offsets` and `room` do.
+    pub fn falls_short(&self, offsets: Range<Offset>, room: u64) -> Result<bool> {
+        Ok(self.segment.end < offsets.end
+            && self.select(offsets, room, true)?.end as u64 == self.segment.batches)
+    }
+
+    /// What comes before damage is good, so it is an error only for a batch that is `needed`.
     fn check(
         &self,
         bytes: &[u8],

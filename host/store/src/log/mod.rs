@@ -175,8 +175,16 @@ impl Logs {
         max_bytes: u64,
         at_least_one: bool,
     ) -> Result<Run> {
-        let read = |view: &View| view.copy(offsets.clone(), max_bytes, at_least_one);
-        self.at_offset(partition, offsets.start, read)
+        let copy = |view: &View| view.copy(offsets.clone(), max_bytes, at_least_one);
+        let if_whole = |view: &View| {
+            (!view.falls_short(offsets.clone(), max_bytes)?).then(|| copy(view)).transpose()
+        };
+        if let Some(run) = self.at_offset(partition, offsets.start, if_whole)? {
+            return Ok(run);
+        }
+        // The rest is in the next segment, or has yet to be written.
+        self.promises.wait();
+        self.at_offset(partition, offsets.start, copy)
     }
 
     /// The batches that hold the ascending ranges `wanted`, inflated, as far as `max_bytes` reaches.
