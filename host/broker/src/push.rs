@@ -145,6 +145,7 @@ fn deal(shared: &Arc<Shared>, queue: SubscriptionId, roster: &Seats) -> Result<O
     let (single_active, mut ready) = shared.dispatch(queue, |d, _| {
         Ok((d.subscription.queue.rules.single_active_consumer, d.length()?))
     })?;
+    let mut clock = roster.lock().clock();
     let seats = roster
         .lock()
         .in_order(single_active)
@@ -173,7 +174,14 @@ fn deal(shared: &Arc<Shared>, queue: SubscriptionId, roster: &Seats) -> Result<O
                     continue;
                 }
                 match member.consumer.try_claim(messages.min(share), None, busy_for)? {
+                    // Its consumer has given way since these were put in order. Dropping the claim
+                    // brings another deal.
+                    Ok(claim) if starts_with_a_return(&claim) && roster.lock().clock() != clock => {
+                        unfinished = true;
+                        break 'levels;
+                    }
                     Ok(claim) => {
+                        clock += 1;
                         ready = ready.saturating_sub(claim.lease.count());
                         roster.lock().end_turn(*number);
                         // A partition that cannot be read rests, and shows why.
@@ -198,6 +206,10 @@ fn deal(shared: &Arc<Shared>, queue: SubscriptionId, roster: &Seats) -> Result<O
         dispatcher.set_appetite(if backlog { 0 } else { credit })
     })?;
     Ok(until)
+}
+
+fn starts_with_a_return(Claim { lease, .. }: &Claim) -> bool {
+    lease.offsets.first().is_some_and(|first| lease.returns(first.start) > 0)
 }
 
 /// Reads a claim, and leaves with the sink what it takes.

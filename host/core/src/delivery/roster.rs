@@ -29,6 +29,11 @@ impl<T> Roster<T> {
         self.seats.is_empty()
     }
 
+    /// Goes up by one with each join and each turn.
+    pub fn clock(&self) -> u64 {
+        self.clock
+    }
+
     pub fn is_exclusive(&self) -> bool {
         self.seats.values().next().is_some_and(|(_, seat)| seat.exclusive)
     }
