@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"time"
 
+	"verdict/bench/command"
 	"verdict/bench/report"
 )
 
@@ -26,21 +27,11 @@ type options struct {
 }
 
 func main() {
-	err := errors.New(usage)
-	if len(os.Args) > 1 {
-		switch os.Args[1] {
-		case "throughput":
-			err = measure(throughput, os.Args[2:])
-		case "latency":
-			err = measure(latency, os.Args[2:])
-		case "report":
-			err = tabulate()
-		}
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
+	command.Run(usage, map[string]func([]string) error{
+		"throughput": func(args []string) error { return measure(throughput, args) },
+		"latency":    func(args []string) error { return measure(latency, args) },
+		"report":     func([]string) error { return tabulate() },
+	})
 }
 
 func parseOptions(args []string) (o options, err error) {
@@ -75,11 +66,11 @@ func measure(mode func(*session, options) ([]report.Figure, error), args []strin
 	runtime.GOMAXPROCS(max(2, runtime.GOMAXPROCS(0)))
 	s, err := openSession(o)
 	if err != nil {
-		return blame(o.label, err)
+		return command.Blame(o.label, err)
 	}
 	figures, err := mode(s, o)
 	if err != nil {
-		return blame(o.label, err)
+		return command.Blame(o.label, err)
 	}
 	return report.Write(os.Stdout, o.label, figures)
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"time"
+
+	"verdict/bench/command"
 )
 
 // A session is a fresh durable queue with one publisher and one consumer, a connection each.
@@ -59,16 +61,16 @@ func (s *session) run(publish func() error, confirmedAt, consumedAt []time.Durat
 func (s *session) transfer(publish func() error, confirmedAt, consumedAt []time.Duration) error {
 	done := make(chan error, 3)
 	go func() {
-		done <- blame("confirms", s.publisher.readConfirms(confirmedAt))
+		done <- command.Blame("confirms", s.publisher.readConfirms(confirmedAt))
 		close(s.publisher.progress)
 	}()
-	go func() { done <- blame("consumer", s.consumer.consume(consumedAt)) }()
+	go func() { done <- command.Blame("consumer", s.consumer.consume(consumedAt)) }()
 	go func() {
 		err := publish()
 		if err == nil {
 			err = s.publisher.finish()
 		}
-		done <- blame("publisher", err)
+		done <- command.Blame("publisher", err)
 	}()
 	for range cap(done) {
 		if err := <-done; err != nil {
@@ -76,9 +78,9 @@ func (s *session) transfer(publish func() error, confirmedAt, consumedAt []time.
 		}
 	}
 	if err := s.consumer.conn.close(); err != nil {
-		return blame("consumer", err)
+		return command.Blame("consumer", err)
 	}
-	return blame("publisher", s.publisher.conn.close())
+	return command.Blame("publisher", s.publisher.conn.close())
 }
 
 // deleteQueue has a connection of its own, because a failed run leaves the others unusable.
@@ -94,11 +96,4 @@ func (s *session) deleteQueue() (messages uint32, err error) {
 	}
 	messages = be.Uint32(reply)
 	return messages, c.close()
-}
-
-func blame(part string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", part, err)
 }

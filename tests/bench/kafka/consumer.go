@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"verdict/bench/command"
 )
 
 // The defaults of the Java consumer.
@@ -37,7 +39,7 @@ func readBack(consumers []*consumer, written []int) error {
 	for partition, end := range written {
 		consumers[partition%len(consumers)].cursors[int32(partition)] = &cursor{end: end}
 	}
-	return blame("fetch", together(consumers, (*consumer).drain))
+	return command.Blame("fetch", together(consumers, (*consumer).drain))
 }
 
 func (c *consumer) drain() error {

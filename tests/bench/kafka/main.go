@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"verdict/bench/command"
 	"verdict/bench/report"
 )
 
@@ -32,23 +33,12 @@ type options struct {
 }
 
 func main() {
-	err := errors.New(usage)
-	if len(os.Args) > 1 {
-		switch os.Args[1] {
-		case "throughput":
-			err = measure(onNewTopic(throughput), os.Args[2:])
-		case "latency":
-			err = measure(onNewTopic(latency), os.Args[2:])
-		case "disk":
-			err = measure(disk, os.Args[2:])
-		case "report":
-			err = tabulate()
-		}
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
+	command.Run(usage, map[string]func([]string) error{
+		"throughput": func(args []string) error { return measure(onNewTopic(throughput), args) },
+		"latency":    func(args []string) error { return measure(onNewTopic(latency), args) },
+		"disk":       func(args []string) error { return measure(disk, args) },
+		"report":     func([]string) error { return tabulate() },
+	})
 }
 
 func parseOptions(args []string) (o options, err error) {
@@ -104,7 +94,7 @@ func measure(mode func(options) ([]report.Figure, error), args []string) error {
 	}
 	figures, err := mode(o)
 	if err != nil {
-		return blame(o.label, err)
+		return command.Blame(o.label, err)
 	}
 	return report.Write(os.Stdout, o.label, figures)
 }
@@ -126,11 +116,4 @@ func together[T any](clients []T, work func(T) error) error {
 	}
 	group.Wait()
 	return errors.Join(errs...)
-}
-
-func blame(part string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", part, err)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"verdict/bench/command"
 )
 
 // The defaults of the Java producer.
@@ -40,7 +42,7 @@ func newProducer(t topic) (*producer, error) {
 		return refusal(granted.ErrorCode, nil)
 	})
 	p := &producer{conn: c, topic: t, identity: identity{granted.ProducerID, granted.ProducerEpoch}}
-	return p, blame("getting a producer id", err)
+	return p, command.Blame("getting a producer id", err)
 }
 
 // request encodes a batch for each of the partitions that count up from first.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"verdict/bench/clock"
+	"verdict/bench/command"
 	"verdict/bench/report"
 )
 
@@ -28,7 +29,7 @@ func throughput(t topic, o options) ([]report.Figure, error) {
 	peak := broker.watchMemory()
 	written, produced, err := produce(t, o, broker)
 	if err != nil {
-		return nil, blame("produce", err)
+		return nil, command.Blame("produce", err)
 	}
 	fetched, err := fetch(t, o, broker, written)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"verdict/bench/command"
 	"verdict/bench/report"
 )
 
@@ -27,12 +28,12 @@ func onNewTopic(mode func(topic, options) ([]report.Figure, error)) func(options
 		}
 		defer admin.socket.Close()
 		if err := t.create(admin, o.config); err != nil {
-			return nil, blame("creating the topic", err)
+			return nil, command.Blame("creating the topic", err)
 		}
 		if err = whileStarting(t.probe); err == nil {
 			figures, err = mode(t, o)
 		}
-		return figures, errors.Join(err, blame("deleting the topic", t.delete(admin)))
+		return figures, errors.Join(err, command.Blame("deleting the topic", t.delete(admin)))
 	}
 }
 
