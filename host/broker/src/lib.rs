@@ -13,6 +13,7 @@ mod commit;
 mod committer;
 mod consume;
 mod coordinator;
+mod deal;
 mod describe;
 mod describe_group;
 mod error;

@@ -5,16 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use verdict_core::{self as rules, Lease, Roster, Seat, SubscriptionId, Timestamp};
+use verdict_core::{self as rules, Lease, Roster, Seat, SubscriptionId};
 
-use crate::shared::Shared;
+use crate::deal::deal;
 use crate::signal::Subject;
-use crate::{Broker, Claim, Consumer, Message, Result};
-
-const MAX_BATCH: u64 = 2048;
-const MAX_BATCH_BYTES: u64 = 256 << 10;
-/// After so many rounds of the consumers, a pump looks again at who they are.
-const MAX_ROUNDS: u32 = 8;
+use crate::{Broker, Consumer, Message, Result};
 
 /// A front end's side of one consumer. None of these may block.
 pub trait Sink: Send + Sync {
@@ -35,12 +30,12 @@ pub struct Credit {
     pub more_in: Option<Duration>,
 }
 
-struct Member {
-    consumer: Consumer,
-    sink: Arc<dyn Sink>,
+pub(crate) struct Member {
+    pub consumer: Consumer,
+    pub sink: Arc<dyn Sink>,
 }
 
-type Seats = Mutex<Roster<Arc<Member>>>;
+pub(crate) type Seats = Mutex<Roster<Arc<Member>>>;
 
 /// The queues that have consumers to push to.
 #[derive(Default)]
@@ -137,85 +132,4 @@ impl Place {
             commit.finish().await;
         }
     }
-}
-
-/// Gives each consumer with credit its share of what is ready, highest priority first.
-/// Returns when there may be more even if nothing happens.
-fn deal(shared: &Arc<Shared>, queue: SubscriptionId, roster: &Seats) -> Result<Option<Timestamp>> {
-    let (single_active, mut ready) = shared.dispatch(queue, |d, _| {
-        Ok((d.subscription.queue.rules.single_active_consumer, d.length()?))
-    })?;
-    let mut clock = roster.lock().clock();
-    let seats = roster
-        .lock()
-        .in_order(single_active)
-        .into_iter()
-        .map(|(n, s)| (s.priority, n, s.consumer.clone()))
-        .collect::<Vec<_>>();
-
-    let (mut until, mut unfinished) = (None, false);
-    'levels: for level in seats.chunk_by(|a, b| a.0 == b.0) {
-        let mut hungry: Vec<_> = level.iter().collect();
-        for round in 0.. {
-            if hungry.is_empty() {
-                break;
-            }
-            if round == MAX_ROUNDS {
-                shared.signals.wake(Subject::Subscription(queue));
-                unfinished = true;
-                break 'levels;
-            }
-            let share = ready.div_ceil(hungry.len() as u64).clamp(1, MAX_BATCH);
-            for seat @ (_, number, member) in std::mem::take(&mut hungry) {
-                let Credit { messages, busy_for, more_in } = member.sink.credit();
-                if messages == 0 {
-                    until =
-                        Timestamp::soonest(until, more_in.map(|wait| shared.clock.now() + wait));
-                    continue;
-                }
-                match member.consumer.try_claim(messages.min(share), None, busy_for)? {
-                    // Its consumer has given way since these were put in order. Dropping the claim
-                    // brings another deal.
-                    Ok(claim) if starts_with_a_return(&claim) && roster.lock().clock() != clock => {
-                        unfinished = true;
-                        break 'levels;
-                    }
-                    Ok(claim) => {
-                        clock += 1;
-                        ready = ready.saturating_sub(claim.lease.count());
-                        roster.lock().end_turn(*number);
-                        // A partition that cannot be read rests, and shows why.
-                        hungry.extend(offer(claim, &*member.sink).ok().map(|()| seat));
-                    }
-                    // What is at the head may have to go out alone, to a consumer that is idle.
-                    Err(time) if busy_for.is_some() && ready > 0 => {
-                        until = Timestamp::soonest(until, time)
-                    }
-                    Err(time) => {
-                        until = Timestamp::soonest(until, time);
-                        break 'levels;
-                    }
-                }
-            }
-        }
-    }
-    let credit = seats.iter().map(|(.., seat)| seat.sink.credit().messages.min(MAX_BATCH)).sum();
-    shared.dispatch(queue, |dispatcher, _| {
-        // With a backlog, its consumers are behind, or it cannot serve them now.
-        let backlog = if unfinished { dispatcher.length()? > credit } else { ready > 0 };
-        dispatcher.set_appetite(if backlog { 0 } else { credit })
-    })?;
-    Ok(until)
-}
-
-fn starts_with_a_return(Claim { lease, .. }: &Claim) -> bool {
-    lease.offsets.first().is_some_and(|first| lease.returns(first.start) > 0)
-}
-
-/// Reads a claim, and leaves with the sink what it takes.
-fn offer(claim: Claim, sink: &dyn Sink) -> Result<()> {
-    let lease = Arc::new(claim.lease.clone());
-    claim.hand_over(MAX_BATCH_BYTES, |messages| sink.deliver(&lease, messages))?;
-    claim.keep();
-    Ok(())
 }

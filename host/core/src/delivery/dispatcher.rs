@@ -67,13 +67,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Every partition that it reads, the highest priority first and its dead letters last.
-    pub(super) fn partitions(&self) -> Vec<PartitionId> {
-        let mut partitions = self.state.catalog.partitions_of(self.subscription);
-        if self.has_priorities() {
-            partitions.reverse();
-        }
-        partitions.push(self.subscription.dead);
-        partitions
+    pub(super) fn partitions(&self) -> impl Iterator<Item = PartitionId> + use<> {
+        self.partitions_after(None)
     }
 
     /// The same, but unless there are priorities it starts after `last` and goes round.
@@ -85,20 +80,18 @@ impl<'a> Dispatcher<'a> {
         let topics =
             self.subscription.topics.iter().map(|&id| (id, 0..catalog.topics[id].partitions));
         let mut runs = topics.chain([(dead.topic, 0..1)]).collect_vec();
-        if self.has_priorities() {
-            runs = self
-                .partitions()
-                .into_iter()
-                .map(|id| (id.topic, id.index..id.index + 1))
-                .collect();
-        } else if let Some(last) = last
+        let descending = self.has_priorities();
+        if let Some(last) = last.filter(|_| !descending)
             && let Some(at) = runs.iter().position(|(id, _)| *id == last.topic)
         {
             runs.rotate_left(at);
             runs[0].1.start = last.index + 1;
             runs.push((last.topic, 0..last.index + 1));
         }
-        runs.into_iter().flat_map(|(topic, run)| run.map(move |index| PartitionId { topic, index }))
+        runs.into_iter().flat_map(move |(topic, run)| {
+            let top = run.end - 1;
+            run.map(move |n| PartitionId { topic, index: if descending { top - n } else { n } })
+        })
     }
 
     pub(super) fn track(&self, id: PartitionId) -> Result<Track<'a>> {

@@ -66,11 +66,7 @@ impl Dispatcher<'_> {
                 id,
             ))
         };
-        self.partitions()
-            .into_iter()
-            .filter(|&id| id != self.subscription.dead)
-            .map(length)
-            .collect()
+        self.partitions().filter(|&id| id != self.subscription.dead).map(length).collect()
     }
 
     pub fn length(&self) -> Result<u64> {
@@ -104,14 +100,14 @@ impl Dispatcher<'_> {
     /// Whether it has limits that the engine cannot enforce alone, without a clock and the logs.
     pub fn needs_review(&self) -> bool {
         let rules = &self.subscription.queue.rules;
-        let expiring = |id: &PartitionId| {
-            let partition = &self.state.partitions[id];
+        let expiring = |id| {
+            let partition = &self.state.partitions[&id];
             partition.expiring_end > partition.start
         };
         self.subscription.limits().ttl.is_some()
             || rules.max_bytes.is_some()
             || rules.expires.is_some()
-            || (self.subscription.owner.is_none() && self.partitions().iter().any(expiring))
+            || (self.subscription.owner.is_none() && self.partitions().any(expiring))
     }
 
     /// Call this when its backlog may have grown.

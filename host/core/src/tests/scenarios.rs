@@ -263,3 +263,14 @@ fn keys_go_to_the_same_partitions_as_in_kafka() {
         assert_eq!(partitioner::partition_for_key(key.as_bytes(), 1000), partition, "{key}");
     }
 }
+
+#[test]
+fn partitions_with_messages_take_turns_and_empty_ones_are_passed_over() {
+    let mut rig = Rig::with_queue(5, Policy::new(Order::None));
+    for partition in [0, 0, 0, 2, 4, 4] {
+        rig.commit(rig.append(partition, "")).unwrap();
+    }
+    let puller = rig.puller("a");
+    let served = std::iter::from_fn(|| Some(rig.lease(&puller, 1)?.partition.index));
+    assert_eq!(served.collect::<Vec<_>>(), [0, 2, 4, 0, 4, 0]);
+}
