@@ -54,6 +54,19 @@ fn a_large_group_whose_members_want_different_topics_is_balanced() {
 }
 
 #[test]
+fn every_partition_is_read_even_if_no_assignor_has_the_memory_to_run() {
+    let broker = Broker::start_with("--plugin-memory 64KiB");
+    broker.run("topic create t --partitions 4");
+    let mut group = members(&broker, "a b", None);
+    let mut owned = settle(&broker, &mut group).concat();
+    owned.sort();
+    assert_eq!(owned, [0, 1, 2, 3]);
+    assert_has(text(&broker.get("/v1/groups/g")["assignor_fault"]), "out of memory");
+    group.remove(0).leave(-1);
+    group[0].await_partitions(&[0, 1, 2, 3]);
+}
+
+#[test]
 fn a_partition_moves_only_once_its_owner_has_let_go_even_across_a_restart() {
     let mut broker = Broker::with_topic(2);
     let [mut old, mut new] = ["a", "b"].map(|id| Planned::new(&broker, id, Some("range")));

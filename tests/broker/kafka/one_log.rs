@@ -188,3 +188,27 @@ fn kafka_sees_only_the_default_vhost_and_names_that_it_can_use() {
         Err(Code::UnknownTopicId)
     );
 }
+
+#[test]
+fn pulling_a_little_from_many_compressed_batches_keeps_only_some_inflated() {
+    const PARTITIONS: i32 = 80;
+    let (broker, mut wire) = Wire::with_topic(PARTITIONS as u32);
+    let batch = Batch::of(&[record("first"), record("second"), record(&"0".repeat(6 << 20))]);
+    let batch = batch.compressed("zstd").bytes();
+    (0..PARTITIONS).for_each(|index| _ = wire.try_produce("t", index, batch.clone()).unwrap());
+    broker.run("queue create q --topic t --order partition");
+
+    for value in ["first", "second"] {
+        let mut leased = Vec::new();
+        while leased.len() < PARTITIONS as usize {
+            let answer = broker.ok("POST /v1/queues/q/lease", json!({ "max": 100, "lease": "5m" }));
+            let messages = answer["messages"].as_array().unwrap();
+            assert!((1..=6).contains(&messages.len()), "{} in one answer", messages.len());
+            leased.extend_from_slice(messages);
+        }
+        assert!(leased.iter().all(|message| message["value"] == value));
+        broker.ok("POST /v1/queues/q/ack", json!({ "receipts": column(&leased, "receipt") }));
+    }
+    // All of them together inflate to 480 MiB.
+    assert!(broker.peak_resident_mib() < 300, "{} MiB", broker.peak_resident_mib());
+}

@@ -194,6 +194,19 @@ fn a_lock_runs_out_unless_it_is_renewed() {
 }
 
 #[test]
+fn renewing_one_record_keeps_those_that_were_fetched_with_it() {
+    let broker = with_words("a b", &[("share.record.lock.duration.ms", "1500")]);
+    let [mut slow, mut other] = ["one", "two"].map(|id| Sharer::join(&broker, id, "t"));
+    assert_eq!(slow.take(2), "a@0#1 b@1#1");
+    for _ in 0..20 {
+        assert_eq!((slow.say(0, &[RENEW]), other.fetch(2, 100)), (Ok(()), String::new()));
+        assert_eq!(slow.fetch(1, 0), "");
+    }
+    assert_eq!(slow.say(0, &[ACCEPT, ACCEPT]), Ok(()));
+    assert_eq!(broker.settled("g"), (2, 0));
+}
+
+#[test]
 fn a_new_group_starts_at_the_end_and_can_be_reset_and_deleted_once_it_is_empty() {
     let (broker, mut wire) = Wire::with_topic(1);
     wire.produce(words("old")).unwrap();
