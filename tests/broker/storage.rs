@@ -196,14 +196,14 @@ fn a_failed_write_to_the_journal_is_never_confirmed_and_the_broker_stops() {
     let next_file = broker.data_files(".wal").remove(0).with_file_name(format!("{:020}.spare", 2));
     fs::create_dir(&next_file).unwrap();
     let fills_the_first = json!({ "value": "x".repeat(9 << 20) });
-    (0..2).for_each(|_| _ = broker.ok("POST /v1/topics/t/messages", fills_the_first.clone()));
+    (0..4).for_each(|_| _ = broker.ok("POST /v1/topics/t/messages", fills_the_first.clone()));
 
     let (_, failure) = broker.http("POST /v1/topics/t/messages", json!({ "value": "after" }));
     assert_eq!(failure["code"], "outcome_unknown");
     assert!(!broker.exit_status().success());
     fs::remove_dir(&next_file).unwrap();
     broker.revive();
-    assert_eq!(broker.get("/v1/topics/t")["messages"], 2);
+    assert_eq!(broker.get("/v1/topics/t")["messages"], 4);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The thread that writes large groups to the logs, while the commit thread journals the next.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
@@ -15,9 +16,11 @@ const HAND_OVER_BYTES: usize = 32 << 10;
 /// The commit thread waits when it is this many groups ahead.
 const MAX_GROUPS: usize = 1024;
 /// Large writes cost much less for each byte. So unless a reader is waiting, groups are gathered
-/// until they come to this much, or for so many pauses.
-const GATHER_BYTES: usize = 12 << 20;
-const GATHER_PAUSES: usize = 10;
+/// until each of their partitions has about this much, within these bounds, or for so many pauses.
+const BYTES_PER_PARTITION: usize = 512 << 10;
+const MIN_GATHER_BYTES: usize = 4 << 20;
+const MAX_GATHER_BYTES: usize = 18 << 20;
+const GATHER_PAUSES: usize = 20;
 const PAUSE: Duration = Duration::from_millis(2);
 
 /// What one group changes in the logs.
@@ -65,16 +68,27 @@ impl Scribe {
 }
 
 fn gather(first: Writing, queue: &Receiver<Writing>) -> Vec<Writing> {
-    let (mut bytes, mut gathered, mut pauses) = (first.bytes, vec![first], 0);
-    while bytes < GATHER_BYTES && gathered[gathered.len() - 1].checkpoint.is_none() {
-        match queue.try_recv() {
-            Ok(next) => bytes += gathered.push_mut(next).bytes,
-            Err(_) if pauses == GATHER_PAUSES => break,
+    let (mut gathered, mut partitions, mut bytes) = (Vec::new(), HashSet::new(), 0);
+    let (mut next, mut pauses) = (Ok(first), 0);
+    loop {
+        match next {
+            Ok(writing) => {
+                let writing = gathered.push_mut(writing);
+                partitions.extend(writing.changes.iter().filter_map(LogChange::target));
+                bytes += writing.bytes;
+                let wanted = partitions.len() * BYTES_PER_PARTITION;
+                if writing.checkpoint.is_some()
+                    || bytes >= wanted.clamp(MIN_GATHER_BYTES, MAX_GATHER_BYTES)
+                {
+                    return gathered;
+                }
+            }
+            Err(_) if pauses == GATHER_PAUSES => return gathered,
             Err(_) if gathered[0].promise.is_awaited_within(PAUSE) => pauses = GATHER_PAUSES,
             Err(_) => pauses += 1,
         }
+        next = queue.try_recv();
     }
-    gathered
 }
 
 /// A failure stops the broker before any checkpoint, so the journal still has what was not written.

@@ -16,8 +16,8 @@ use crate::room::{Reservation, Reservations};
 use crate::signal::Signals;
 use crate::{Commit, Config, Error, Result};
 
-/// Publishers wait while this many bytes of messages are on their way to the journal.
-const ADMITTED_BYTES: u64 = 32 << 20;
+/// Publishers wait while this many bytes of messages are on their way to their segments.
+const ADMITTED_BYTES: u64 = 40 << 20;
 
 pub struct Shared {
     pub config: Config,

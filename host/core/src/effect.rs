@@ -46,6 +46,14 @@ pub enum Event {
 }
 
 impl LogChange {
+    /// The partition that it appends to.
+    pub fn target(&self) -> Option<PartitionId> {
+        match self {
+            LogChange::Append { partition, .. } => Some(*partition),
+            LogChange::Trim { .. } | LogChange::Delete(_) => None,
+        }
+    }
+
     pub fn bytes(&self) -> u64 {
         match self {
             LogChange::Append { batch, .. } => batch.bytes.len() as u64,

@@ -14,8 +14,9 @@ const ROWS: TableDefinition<'_, &StoredKey, &[u8]> = TableDefinition::new("rows"
 /// Holds one value: a version, the state, and the manifest of the logs.
 const HEAD: TableDefinition<'_, (), &[u8]> = TableDefinition::new("head");
 const HEAD_VERSION: u8 = 2;
-/// Syncs that wait at the same time share the file system's commits.
-const SYNCING_THREADS: usize = 8;
+/// Syncs that wait at the same time share the file system's commits, which helps many small files.
+/// But the journal has to wait behind all that they put in the disk's queue, so a few get few threads.
+const FILES_PER_THREAD: usize = 32;
 const CACHE_BYTES: usize = 8 << 20;
 
 pub struct Checkpoints {
@@ -83,7 +84,8 @@ impl Checkpoints {
     /// Makes a checkpoint durable, then removes the files that only the last one needed.
     /// `logs` must be as of the same entry. Give the result to [`PagedTables::advance`].
     pub fn write(&self, checkpoint: Checkpoint, logs: Unsynced) -> Result<Snapshot> {
-        files::in_parallel(&logs.written, SYNCING_THREADS, |path| files::sync(path))?;
+        let threads = (logs.written.len() / FILES_PER_THREAD).clamp(2, 8);
+        files::in_parallel(&logs.written, threads, |path| files::sync(path))?;
         let head = encode_head(checkpoint.state, &logs.manifest);
         self.record(&head, &checkpoint.changes).map_err(|e| failed(&self.path, e))?;
         logs.doomed.iter().try_for_each(|path| files::remove(path))?;

@@ -1,7 +1,7 @@
 //! The file operations and checksums that every part of the store shares.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, IoSlice, Seek, SeekFrom, Write};
+use std::io::{self, IoSlice, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -15,21 +15,22 @@ pub fn open(path: &Path) -> Result<File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path).at(path)
 }
 
-/// Writes pieces one after another from `position`, without first copying them together.
-pub fn write_pieces<'a>(
-    mut file: &File,
-    position: u64,
+/// Writes pieces one after another so that they reach `end`, without first copying them together.
+pub fn write_up_to<'a>(
+    file: &File,
+    end: u64,
     pieces: impl IntoIterator<Item = &'a [u8]>,
 ) -> io::Result<()> {
-    let mut pieces: Vec<_> =
-        pieces.into_iter().filter(|p| !p.is_empty()).map(IoSlice::new).collect();
+    let mut pieces: Vec<_> = pieces.into_iter().map(IoSlice::new).collect();
+    let mut position = end - pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
     let mut rest = &mut pieces[..];
-    file.seek(SeekFrom::Start(position))?;
-    while !rest.is_empty() {
-        match file.write_vectored(rest)? {
-            0 => return Err(io::ErrorKind::WriteZero.into()),
-            written => IoSlice::advance_slices(&mut rest, written),
+    while position < end {
+        let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(file, rest, position))?;
+        if written == 0 {
+            return Err(io::ErrorKind::WriteZero.into());
         }
+        IoSlice::advance_slices(&mut rest, written);
+        position += written as u64;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use verdict_core::{Effects, State};
 
 use crate::{Checkpoints, Error, Folder, Journal, Logs, PagedTables, Result};
 
-const JOURNAL_FILE_BYTES: u64 = 16 << 20;
+const JOURNAL_FILE_BYTES: u64 = 32 << 20;
 const REPLAY_BYTES: u64 = 1 << 20;
 
 /// An open data folder, in parts that different threads can own.

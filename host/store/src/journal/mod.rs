@@ -6,6 +6,7 @@
 mod entry;
 mod format;
 mod open;
+mod tail;
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -16,15 +17,14 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 pub use entry::{Entry, Vote};
-use format::{FILE_HEADER_LEN, FileHeader};
+use format::FileHeader;
+use tail::Tail;
 
 use crate::error::At;
 use crate::{Error, Result, files};
 
 /// After a purge it keeps twice as many files as that freed, or this many if that is more.
-const USUAL_SPARES: usize = 8;
-/// A small group that would lengthen its file brings this many zeros, so the next ones overwrite.
-const GROW_BYTES: usize = 256 << 10;
+const USUAL_SPARES: usize = 4;
 
 pub struct Journal {
     folder: PathBuf,
@@ -47,29 +47,8 @@ struct Place {
     len: u64,
 }
 
-/// The file being written.
-struct Tail {
-    file: File,
-    path: PathBuf,
-    position: u64,
-    len: u64,
-}
-
 fn path_of(folder: &Path, generation: u64) -> PathBuf {
     folder.join(format!("{generation:020}.wal"))
-}
-
-impl Tail {
-    /// Gives a file its header before its name, so that every `.wal` file has a whole one.
-    fn start(folder: &Path, header: &FileHeader, spare: Option<PathBuf>) -> Result<Tail> {
-        let path = path_of(folder, header.generation);
-        let spare = spare.unwrap_or_else(|| path.with_extension("spare"));
-        let file = files::open(&spare)?;
-        file.write_all_at(&header.encode(), 0).and_then(|()| file.sync_all()).at(&spare)?;
-        files::rename(&spare, &path)?;
-        let len = file.metadata().at(&path)?.len();
-        Ok(Tail { file, path, position: FILE_HEADER_LEN, len })
-    }
 }
 
 impl Journal {
@@ -104,19 +83,13 @@ impl Journal {
             self.roll()?;
         }
         let header = *self.headers.back().expect("there is always a file");
-        let Tail { file, path, position, len: file_len } = &mut self.tail;
-        let group = header.encode_group(*position, first_index, entries);
-        let len = group.len;
-        let grows = *position + len >= *file_len && len < GROW_BYTES as u64 / 8;
-        let zeros = vec![0; if grows { GROW_BYTES } else { 0 }];
-        let pieces = group.pieces().chain([&zeros[..]]);
-        files::write_pieces(file, *position, pieces).and_then(|()| file.sync_data()).at(path)?;
+        let position = self.tail.position;
+        let group = header.encode_group(position, first_index, entries);
+        self.tail.append(&group)?;
         self.failed = false;
 
         let indexes = first_index..first_index + entries.len() as u64;
-        let place = Place { indexes, generation: header.generation, position: *position, len };
-        *position += len;
-        *file_len = (*file_len).max(*position + zeros.len() as u64);
+        let place = Place { indexes, generation: header.generation, position, len: group.len };
         self.next_index = enter(&mut self.places, place);
         Ok(())
     }
@@ -128,7 +101,7 @@ impl Journal {
             first_index: self.next_index,
             previous_end: self.tail.position,
         };
-        self.tail = Tail::start(&self.folder, &header, self.spares.pop())?;
+        self.tail.move_to(tail::create(&self.folder, &header, self.spares.pop())?)?;
         self.headers.push_back(header);
         Ok(())
     }

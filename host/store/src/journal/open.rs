@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::format::{FILE_HEADER_LEN, FileHeader};
-use super::{Journal, Place, Tail, enter, path_of};
+use super::{Journal, Place, Tail, enter, path_of, tail};
 use crate::error::At;
 use crate::{Error, Result, files};
 
@@ -22,7 +22,7 @@ impl Journal {
         if paths.is_empty() {
             let nonce = fastrand::u64(..);
             let header = FileHeader { generation: 1, nonce, first_index: 1, previous_end: 0 };
-            paths.push(Tail::start(folder, &header, spares.pop())?.path);
+            paths.push(tail::create(folder, &header, spares.pop())?);
         }
 
         let mut scan = Scan::default();
@@ -41,14 +41,13 @@ impl Journal {
         file.sync_all().at(&path)?;
         files::sync(folder)?;
 
-        let len = file.metadata().at(&path)?.len();
         Ok(Journal {
             folder: folder.into(),
             file_bytes,
             headers,
             places,
             next_index,
-            tail: Tail { file, path, position, len },
+            tail: Tail::at(path, position)?,
             spares,
             failed: false,
         })

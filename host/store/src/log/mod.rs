@@ -3,6 +3,7 @@
 mod index;
 mod inflated;
 mod mapped;
+mod open_files;
 mod promise;
 mod segment;
 mod timestamps;
@@ -23,6 +24,7 @@ use verdict_core::{Offset, PartitionId, Timestamp};
 use inflated::Inflated;
 use mapped::{Maps, View};
 pub use mapped::{Run, StoredBatch};
+use open_files::OpenFiles;
 pub use promise::Promise;
 use promise::Promises;
 use segment::Segment;
@@ -47,7 +49,7 @@ pub struct Logs {
     root: PathBuf,
     shelf: Mutex<Shelf>,
     /// Held while files are written, which the shelf is not.
-    writing: Mutex<()>,
+    writing: Mutex<OpenFiles>,
     promises: Arc<Promises>,
     inflated: Inflated,
 }
@@ -148,7 +150,8 @@ impl Logs {
     fn repair_index(&self, partition: PartitionId, segment: &Segment, folder: &Path) -> Result<()> {
         // This reads the whole segment, which must not hold up appends.
         let index = index::rebuild(folder, segment)?;
-        let _writing = self.writing.lock();
+        let mut writing = self.writing.lock();
+        writing.close_all();
         let Shelf { logs, mapped, .. } = &mut *self.shelf.lock();
         mapped.pop(&(partition, segment.base));
         let mut segments = logs.get(&partition).into_iter().flat_map(|log| &log.segments);

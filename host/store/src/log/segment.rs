@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use verdict_core::{Batch, Offset, Timestamp};
 
 use super::index::{self, ENTRY_LEN, IndexEntry};
+use super::open_files::Slot;
 use crate::error::At;
 use crate::{Error, Result, batch, files};
 
@@ -73,18 +74,23 @@ impl Segment {
         self.max_timestamp_ms = max_timestamp_ms;
     }
 
-    /// Writes what was pushed. Opening the files each time costs microseconds, and means that no
-    /// number of partitions can run the broker out of file handles.
-    pub fn write(&self, folder: &Path, unwritten: &Unwritten<'_>) -> Result<()> {
-        let log = unwritten.batches.iter().flat_map(|(place, rest)| [place, *rest]).collect();
-        let ends = [(log, self.bytes), (vec![&unwritten.index[..]], self.index_bytes())];
-        for (path, (pieces, end)) in self.paths(folder).iter().zip(ends) {
-            let len = pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
-            if len > 0 {
-                files::write_pieces(&files::open(path)?, end - len, pieces).at(path)?;
-            }
+    /// Writes what was pushed.
+    pub fn write(&self, folder: &Path, unwritten: &Unwritten<'_>, slot: &mut Slot) -> Result<()> {
+        if unwritten.batches.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let (_, [log, index]) = match slot {
+            Some(open) if open.0 == self.base => open,
+            _ => {
+                let [log, index] = self.paths(folder).map(|path| files::open(&path));
+                slot.insert((self.base, [log?, index?]))
+            }
+        };
+        let batches = unwritten.batches.iter().flat_map(|(place, rest)| [place, *rest]);
+        files::write_up_to(log, self.bytes, batches)
+            .or_else(|e| Err(e).at(&self.log_path(folder)))?;
+        files::write_up_to(index, self.index_bytes(), [&unwritten.index[..]])
+            .or_else(|e| Err(e).at(&self.index_path(folder)))
     }
 
     /// Cuts the files back to what the checkpoint recorded; the journal has the rest.

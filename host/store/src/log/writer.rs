@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use verdict_core::{LogChange, Offset, PartitionId, TopicId};
 
+use super::open_files::Slot;
 use super::segment::{Segment, Unwritten};
 use super::{Log, Logs, Manifest, Shelf};
 use crate::error::At;
@@ -47,21 +48,13 @@ fn folder_of(partition: PartitionId, topic: &str) -> PathBuf {
     Path::new(&partition.topic.0.to_string()).join(format!("{name}-{}", partition.index))
 }
 
-/// The partition that a change appends to.
-fn target(change: &LogChange) -> Option<PartitionId> {
-    match change {
-        LogChange::Append { partition, .. } => Some(*partition),
-        LogChange::Trim { .. } | LogChange::Delete(_) => None,
-    }
-}
-
 impl Appends<'_> {
-    fn write(&self, root: &Path) -> Result<()> {
+    fn write(&self, root: &Path, slot: &mut Slot) -> Result<()> {
         let folder = root.join(&self.folder);
         if self.segments.iter().any(|(segment, _)| segment.base == self.first) {
             fs::create_dir_all(&folder).at(&folder)?;
         }
-        self.segments.iter().try_for_each(|(segment, unwritten)| segment.write(&folder, unwritten))
+        self.segments.iter().try_for_each(|(segment, new)| segment.write(&folder, new, slot))
     }
 }
 
@@ -114,18 +107,21 @@ impl Shelf {
 impl Logs {
     /// Readers go on meanwhile.
     pub fn apply(&self, mut changes: Vec<LogChange>) -> Result<()> {
-        let _writing = self.writing.lock();
+        let mut open = self.writing.lock();
         // Each partition gets one write for all its batches. Removals lose nothing by going last.
-        changes.sort_by_key(|change| (target(change).is_none(), target(change)));
+        changes.sort_by_key(|change| (change.target().is_none(), change.target()));
         let (appends, removals) =
-            changes.split_at(changes.partition_point(|c| target(c).is_some()));
+            changes.split_at(changes.partition_point(|c| c.target().is_some()));
         let bytes: u64 = appends.iter().map(LogChange::bytes).sum();
         let threads = MAX_THREADS.min((bytes / BYTES_PER_THREAD) as usize);
 
-        let (runs, shelf) = (appends.chunk_by(|a, b| target(a) == target(b)), self.shelf.lock());
+        let (runs, shelf) = (appends.chunk_by(|a, b| a.target() == b.target()), self.shelf.lock());
         let appends: Vec<_> = runs.filter_map(|run| shelf.lay_out(run)).collect();
         drop(shelf);
-        files::in_parallel(&appends, threads, |each| each.write(&self.root))?;
+        appends.iter().for_each(|each| open.admit(each.partition));
+        files::in_parallel(&appends, threads, |each| {
+            open.with(each.partition, |slot| each.write(&self.root, slot))
+        })?;
 
         let mut shelf = self.shelf.lock();
         appends.into_iter().for_each(|each| shelf.enter(each));
@@ -145,6 +141,7 @@ impl Logs {
     }
 
     pub fn take_unsynced(&self) -> Unsynced {
+        self.writing.lock().close_all();
         let shelf = &mut *self.shelf.lock();
         let mut written = BTreeSet::new();
         for (partition, from) in std::mem::take(&mut shelf.written) {

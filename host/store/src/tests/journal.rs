@@ -145,3 +145,17 @@ fn a_vote_is_kept() {
     Journal::open(folder.path(), FILE_BYTES).unwrap().save_vote(vote).unwrap();
     assert_eq!(Journal::open(folder.path(), FILE_BYTES).unwrap().vote().unwrap(), vote);
 }
+
+#[test]
+fn groups_that_end_anywhere_in_a_block_or_span_many_megabytes_are_read_back() {
+    let (folder, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(1));
+    let mut journal = Journal::open(folder.path(), u64::MAX / 8).unwrap();
+    let near = |len: usize| (len - 112..len).step_by(8);
+    let mut model = Vec::new();
+    for (index, len) in (1..).zip(near(4096).chain([9 << 20]).chain(near(4 << 20).take(3))) {
+        let mut payload = vec![0; len];
+        rng.fill(&mut payload);
+        journal.append(std::slice::from_ref(model.push_mut(entry(index, payload)))).unwrap();
+    }
+    assert!(contents(&Journal::open(folder.path(), FILE_BYTES).unwrap()) == model);
+}
