@@ -38,7 +38,7 @@ func throughput(t topic, o options) ([]report.Figure, error) {
 
 	var figures []report.Figure
 	add := func(table, unit string, value float64) {
-		name := fmt.Sprintf("%d B x %d", o.size, o.partitions)
+		name := fmt.Sprintf("%d B x %d, batches of %d KiB", o.size, o.partitions, o.batchBytes>>10)
 		figures = append(figures, report.Figure{Table: table, Name: name, Unit: unit, Value: value})
 	}
 	add("Produce", report.PerSecond, produced.rate())
