@@ -12,10 +12,6 @@ use crate::harness::*;
 const PARTITIONS: usize = 3;
 const BATCH: u64 = 200;
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
 /// The test handler rejects one in 50, nacks another once, and acks the rest.
 fn value_of(id: u64) -> String {
     let action = match id % 50 {

@@ -12,6 +12,8 @@ use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_verdict");
 pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+/// A file in a broker's folder, with the only certificates that its handlers trust.
+pub const CERTIFICATES: &str = "trusted.pem";
 /// Only a test that is about to fail waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -49,6 +51,11 @@ pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// A number from the environment, for longer runs.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 pub fn number(value: &Value) -> u64 {
@@ -96,6 +103,8 @@ fn serve(folder: &Path, options: &[String]) -> (Child, String, String, String) {
     serve
         .args(["--http", "127.0.0.1:0", "--amqp", "127.0.0.1:0"])
         .env("VERDICT_KAFKA", "127.0.0.1:0")
+        .env("SSL_CERT_FILE", CERTIFICATES)
+        .env_remove("SSL_CERT_DIR")
         .args(options)
         .current_dir(folder);
     let mut process = serve.stdout(Stdio::piped()).stderr(log).spawn().unwrap();

@@ -7,6 +7,7 @@ mod bad_input;
 mod crashes;
 mod faults;
 mod groups;
+mod handlers;
 mod harness;
 mod kafka;
 mod main_job;

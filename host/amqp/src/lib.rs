@@ -26,6 +26,8 @@ use verdict_node::Broker;
 /// Serves until `stopping` turns true and every connection has been closed.
 pub async fn serve(listener: TcpListener, broker: Broker, stopping: watch::Receiver<bool>) {
     let addresses = reply_to::Addresses::default();
+    let (open, max_unread) = (addresses.clone(), session::max_unread_bytes(&broker));
+    broker.send_replies_with(move |vhost, reply| _ = open.deliver(vhost, reply, max_unread));
     let run = |socket, peer| {
         connection::run(socket, peer, broker.clone(), addresses.clone(), stopping.clone())
     };

@@ -5,14 +5,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use verdict_node::Routed;
 use verdict_node::rules::Name;
+use verdict_node::{REPLY_QUEUE, Routed};
 
 use crate::flow::SharedFlow;
 use crate::frame;
 use crate::reply::{Origin, Reply};
-
-pub const PSEUDO_QUEUE: &str = "amq.rabbitmq.reply-to";
 
 /// A channel, and the tag of its consumer.
 type Requester = (Arc<SharedFlow>, String);
@@ -27,13 +25,9 @@ pub struct Address {
     pub consumer_tag: String,
 }
 
-pub fn is_address(name: &str) -> bool {
-    name.strip_prefix(PSEUDO_QUEUE).is_some_and(|rest| rest.starts_with('.'))
-}
-
 impl Addresses {
     pub fn open(&self, vhost: &Arc<str>, flow: Arc<SharedFlow>, consumer_tag: String) -> Address {
-        let name = Name::new(vhost, &crate::session::unique_name(&format!("{PSEUDO_QUEUE}.")));
+        let name = Name::new(vhost, &crate::session::unique_name(&format!("{REPLY_QUEUE}.")));
         self.0.lock().insert(name.clone(), (flow, consumer_tag.clone()));
         Address { addresses: self.clone(), name, consumer_tag }
     }

@@ -56,6 +56,10 @@ pub fn unique_name(prefix: &str) -> String {
     prefix.chars().chain(std::iter::repeat_with(fastrand::alphanumeric).take(22)).collect()
 }
 
+pub fn max_unread_bytes(broker: &Broker) -> usize {
+    broker.config().max_message_bytes as usize + MAX_UNREAD_BYTES
+}
+
 impl Session {
     pub fn new(peer: SocketAddr, terms: Terms, broker: Broker, addresses: Addresses) -> Session {
         Session {
@@ -97,7 +101,7 @@ impl Session {
     }
 
     pub fn max_unread_bytes(&self) -> usize {
-        self.broker.config().max_message_bytes as usize + MAX_UNREAD_BYTES
+        max_unread_bytes(&self.broker)
     }
 
     /// A client that asks for answers and reads none must not make them pile up.

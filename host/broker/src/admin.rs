@@ -64,13 +64,35 @@ impl Broker {
         name: &Name,
         deployment: Deployment,
         code: Bytes,
-        from: Position,
+        from: Option<Position>,
     ) -> Result<u64> {
-        let topics = deployment.topics().iter().map(|t| name.sibling(&t.topic)).collect();
-        let start = self.resolve(from, topics).await?;
+        let topics: Vec<_> = deployment.topics().iter().map(|t| name.sibling(&t.topic)).collect();
+        if from.is_none() && deployment.may_call_http() {
+            self.check_no_backlog(name, &topics)?;
+        }
+        let start = self.resolve(from.unwrap_or_default(), topics).await?;
         let command =
             Command::Deploy { name: name.clone(), deployment: deployment.into(), code, start };
-        Ok(self.shared.admit(&mut vec![command], &mut Vec::new()).await?.done().await?.messages())
+        Ok(self.shared.admit(vec![command], Vec::new()).await?.done().await?.messages())
+    }
+
+    /// Requests cannot be taken back, so old messages are not sent out unless the user says so.
+    fn check_no_backlog(&self, handler: &Name, topics: &[Name]) -> Result<()> {
+        self.shared.read(|state, _| {
+            let read = state.catalog.subscriptions.named(handler).map_or(&[][..], |s| &s.topics);
+            for name in topics {
+                let topic = state.catalog.topic(name)?;
+                let logs = topic.partition_ids().map(|id| &state.partitions[&id]);
+                let backlog: u64 = logs.map(|log| log.end - log.start).sum();
+                if backlog > 0 && !read.contains(&topic.id) {
+                    return Err(Error::Conflict(format!(
+                        "this handler may call HTTP, and {name:?} already has messages ({backlog}); \
+                         give --from earliest to run them, or --from latest to skip them"
+                    )));
+                }
+            }
+            Ok(())
+        })
     }
 
     /// The code of a plugin that a handler runs, or could roll back to.

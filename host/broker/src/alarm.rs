@@ -32,6 +32,10 @@ impl Alarm {
         self.changed.notify_one();
     }
 
+    pub fn is_cancelled(&self) -> bool {
+        self.setting.lock().cancelled
+    }
+
     /// Waits for it to ring. Returns false once it is cancelled.
     pub fn wait(&self, clock: &Clock) -> bool {
         let mut setting = self.setting.lock();

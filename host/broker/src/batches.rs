@@ -3,7 +3,7 @@
 use std::collections::btree_map::{BTreeMap, Entry};
 
 use verdict_core::routing::MAX_FAN_OUT_BYTES;
-use verdict_core::{Command, PartitionId};
+use verdict_core::{Batch, Command, PartitionId};
 use verdict_store::batch::{Builder, Header, message_size};
 
 use crate::room::Reservation;
@@ -26,7 +26,7 @@ pub struct Record<'a> {
 #[derive(Default)]
 pub struct Batches {
     open: BTreeMap<PartitionId, Builder>,
-    closed: Vec<Command>,
+    closed: Vec<(PartitionId, Batch)>,
     pub bytes: u64,
     /// The room that they were given in queues that refuse overflow.
     pub reservations: Vec<Reservation>,
@@ -49,7 +49,7 @@ impl Batches {
         record.write_to(batch.get_mut());
         self.bytes += (batch.get().encoded_len() - before) as u64;
         if batch.get().encoded_len() >= BATCH_BYTES {
-            self.closed.push(Command::Append { partition, batch: batch.remove().finish() });
+            self.closed.push((partition, batch.remove().finish()));
         }
     }
 
@@ -73,14 +73,18 @@ impl Batches {
         Ok(())
     }
 
+    pub fn take(&mut self) -> Vec<(PartitionId, Batch)> {
+        self.bytes = 0;
+        let open = std::mem::take(&mut self.open).into_iter();
+        self.closed.extend(open.map(|(partition, batch)| (partition, batch.finish())));
+        std::mem::take(&mut self.closed)
+    }
+
     /// Proposes them all as one entry. If they are not admitted, they are still here.
     pub async fn propose(&mut self, shared: &Shared) -> Result<Commit> {
-        let open = std::mem::take(&mut self.open).into_iter();
-        self.closed.extend(
-            open.map(|(partition, batch)| Command::Append { partition, batch: batch.finish() }),
-        );
-        let commit = shared.admit(&mut self.closed, &mut self.reservations).await?;
-        self.bytes = 0;
-        Ok(commit)
+        let admission = shared.admission(self.bytes, &mut self.reservations).await?;
+        let commands =
+            self.take().into_iter().map(|(partition, batch)| Command::Append { partition, batch });
+        Ok(shared.inbox.propose(commands.collect(), Some(admission)))
     }
 }

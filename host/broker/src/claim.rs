@@ -5,16 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use verdict_core::amqp::Cause;
 use verdict_core::{
-    self as rules, Batch, Copier, Death, Lease, Offer, Offset, PartitionId, Round, Timestamp,
-    Verdict,
+    self as rules, Batch, Copier, Death, HandlerId, Lease, Offer, Offset, PartitionId, Report,
+    Round, StateWrite, Timestamp, Verdict, Yield,
 };
 
+use crate::commit::Admission;
 use crate::message::{Source, skip_to};
 use crate::shared::Shared;
 use crate::signal::Subject;
-use crate::{Commit, Error, Message, Messages, Result};
+use crate::{Commit, Error, Harvest, Message, Messages, Result};
 
 /// How long a partition rests after its log could not be read, or its dead letters stored.
 const REST: Duration = Duration::from_secs(10);
@@ -28,7 +30,7 @@ type Reported = (Vec<Range<Offset>>, Commit);
 
 /// A lease that is given back when this is dropped, so no exit path can strand its messages.
 pub struct Claim {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     pub lease: Lease,
     kept: bool,
 }
@@ -183,17 +185,67 @@ impl Claim {
     }
 
     /// Proposes what the round has recorded. Returns the offsets that were still in the lease.
-    pub fn report(&self, round: &mut Round) -> Result<Reported> {
-        let mut report = round.take_report();
-        // Dead letters may use half of the reserve. The rest keeps acks and purges going.
-        let room = match report.letter_bytes() {
-            0 => Ok(()),
-            bytes => self.shared.check_disk(bytes, self.shared.config.disk_reserve_bytes / 2),
-        };
-        if room.is_err() {
-            report.stop_short_of_letters();
+    pub(crate) fn report(&self, round: &mut Round) -> Result<Reported> {
+        self.propose(round.take_report(), Ok(None))
+    }
+
+    /// Proposes a handler's verdicts, with what its acked calls emitted and stored. It blocks while
+    /// the journal is behind.
+    pub fn report_calls(
+        &self,
+        round: &mut Round,
+        handler: HandlerId,
+        harvest: &mut Harvest,
+        mut writes: Vec<StateWrite>,
+    ) -> Result<Commit> {
+        let (mut report, emits) = (round.take_report(), harvest.batches.take());
+        // The caller keeps others from these keys until this returns, and no lane but their own
+        // shows them what is proposed.
+        let must_wait = harvest.has_replies() || (self.lease.redriven && !writes.is_empty());
+        let mut admission = Ok(None);
+        if !emits.is_empty() || !writes.is_empty() || must_wait {
+            writes.sort_unstable_by_key(|write| (write.partition, write.key));
+            let bytes =
+                report.yielded.insert(Yield { handler, emits, writes: writes.into() }).bytes();
+            let mut reservations = std::mem::take(&mut harvest.batches.reservations);
+            admission = Handle::current()
+                .block_on(self.shared.admission(bytes, &mut reservations))
+                .map(Some);
         }
-        let reported = self.shared.propose(self.lease.subscription, |d, now| d.settle(report, now));
+        let commit = self.propose(report, admission).map(|(_, commit)| commit);
+        if !must_wait {
+            return commit;
+        }
+        harvest.finish_replies(
+            commit.is_ok_and(|commit| !commit.is_empty() && commit.outcome().is_ok()),
+        );
+        Ok(Commit::empty())
+    }
+
+    fn propose(
+        &self,
+        mut report: Report,
+        admission: Result<Option<Admission>>,
+    ) -> Result<Reported> {
+        // Dead letters may use half of the reserve. The rest keeps acks and purges going.
+        let room = admission.and_then(|admission| match report.letter_bytes() {
+            0 => Ok(admission),
+            bytes => self
+                .shared
+                .check_disk(bytes, self.shared.config.disk_reserve_bytes / 2)
+                .map(|()| admission),
+        });
+        let (admission, room) = match room {
+            Ok(admission) => (admission, Ok(())),
+            Err(error) => {
+                report.stop_short_of_additions();
+                (None, Err(error))
+            }
+        };
+        let reported =
+            self.shared.propose_admitted(self.lease.subscription, admission, |d, now| {
+                d.settle(report, now)
+            });
         room.inspect_err(|error| self.give_up(error)).and(reported)
     }
 

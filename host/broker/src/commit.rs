@@ -94,7 +94,18 @@ impl Commit {
     }
 
     /// The last command's reply, or the first refusal.
-    pub async fn done(self) -> Result<Reply> {
-        Ok(self.replies().await?.into_iter().try_fold(Reply::Done, |_, reply| reply)?)
+    pub async fn done(mut self) -> Result<Reply> {
+        self.finish().await;
+        self.outcome()
+    }
+
+    /// The same, blocking this thread if need be.
+    pub(crate) fn outcome(self) -> Result<Reply> {
+        match self.0 {
+            Stage::Pending(_) => self.wait().outcome(),
+            Stage::Over(replies) => {
+                Ok(replies?.into_iter().try_fold(Reply::Done, |_, reply| reply)?)
+            }
+        }
     }
 }

@@ -164,7 +164,7 @@ impl Committer {
                 promise.get_or_insert_with(|| shared.logs.promise());
             }
             shared.checked(engine.enforce_limits())?;
-            shared.send_outbox(&mut engine);
+            shared.send_outbox(&mut engine, None);
             backlog.table_bytes = engine.tables().changed_bytes();
             confirms.push((reply, replies));
         }

@@ -67,6 +67,11 @@ impl Consumer {
         suspended.unwrap_or(false)
     }
 
+    /// Up to `max` messages of one partition, if there are any now.
+    pub fn claim_now(&self, max: u64) -> Option<Claim> {
+        self.try_claim(max, None, None).ok()?.ok()
+    }
+
     /// Waits for up to `max` messages of one partition. Cancelling this loses nothing.
     pub async fn claim(&self, max: u64) -> Result<Claim> {
         loop {

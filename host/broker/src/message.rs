@@ -18,10 +18,14 @@ use crate::{Error, Result, Routed};
 /// Even an empty header takes room in an answer.
 const HEADER_COST: u64 = 16;
 /// AMQP's headers have to fit one frame, with room left for the properties and for `x-death`.
-const AMQP_HEADER_BYTES: usize = 112 << 10;
+pub(crate) const AMQP_HEADER_BYTES: usize = 112 << 10;
 const OMITTED_HEADER: &str = "x-omitted-headers";
 const DEATH_HEADERS: [&str; 5] =
     ["verdict.topic", "verdict.partition", "verdict.offset", "verdict.attempts", "verdict.reason"];
+
+pub(crate) fn amqp_header_cost(name: &str, value: Option<&[u8]>) -> usize {
+    name.len() + value.map_or(0, <[u8]>::len) + 6
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Message<'a> {
@@ -76,7 +80,7 @@ impl<'a> Message<'a> {
         let (mut room, mut omitted) = (AMQP_HEADER_BYTES, 0);
         let headers =
             self.headers.iter().map(|h| (h.name, h.value)).chain(key).filter(|(name, value)| {
-                let left = room.checked_sub(name.len() + value.map_or(0, <[u8]>::len) + 6);
+                let left = room.checked_sub(amqp_header_cost(name, *value));
                 (room, omitted) = (left.unwrap_or(room), omitted + u32::from(left.is_none()));
                 left.is_some()
             });

@@ -57,8 +57,8 @@ impl Broker {
                 None => Command::Append { partition, batch },
             });
         }
-        let mut reservations = turn.map(Turn::end).into_iter().collect();
-        Ok(Appending { plans, commit: self.shared.admit(&mut commands, &mut reservations).await? })
+        let reservations = turn.map(Turn::end).into_iter().collect();
+        Ok(Appending { plans, commit: self.shared.admit(commands, reservations).await? })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The thread that drops what topics no longer keep, and groups that are long unused. It runs soon
+//! The thread that drops what topics no longer keep, old state, and groups that are long unused. It runs soon
 //! after a commit and when the next of those comes of age, and otherwise sleeps.
 
 use std::collections::HashMap;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use verdict_core::{Command, Offset, PartitionId, Role, Timestamp, Topic, TopicSettings};
 
 use crate::shared::Shared;
-use crate::{Error, Result};
+use crate::{Error, Result, handler_state};
 
 /// Sweeps are at least this far apart.
 pub const INTERVAL: Duration = Duration::from_millis(250);
@@ -22,7 +22,8 @@ pub fn run(shared: &Arc<Shared>) {
         let now = shared.clock.now();
         let mut sweep = Sweep { shared, now, next: None, known, used: AppendTimes::new() };
         sweep.trim_topics().and(sweep.expire_groups()).unwrap_or_else(|error| report(&error));
-        if let Some(next) = sweep.next {
+        let next_for_state = handler_state::sweep(shared, now).unwrap_or(None);
+        if let Some(next) = Timestamp::soonest(sweep.next, next_for_state) {
             shared.retention_alarm.ring_by(next.max(now + INTERVAL));
         }
         known = sweep.used;

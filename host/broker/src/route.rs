@@ -17,6 +17,16 @@ use crate::{Broker, Commit, Result};
 pub const KEY_HEADER: &str = "x-key";
 /// AMQP has no null body, so an empty one with this header stands for it.
 pub const TOMBSTONE_HEADER: &str = "x-tombstone";
+pub(crate) const ROUTE_HEADERS: [&str; 2] = ["amqp.exchange", "amqp.routing-key"];
+/// Consuming from this gives a channel an address for direct replies, which have no queue.
+pub const REPLY_QUEUE: &str = "amq.rabbitmq.reply-to";
+
+/// Writes a direct reply to the channel of this vhost that its routing key names, if it is open.
+pub(crate) type ReplySender = Box<dyn Fn(&Arc<str>, &Routed<'_>) + Send + Sync>;
+
+pub fn is_reply_address(name: &str) -> bool {
+    name.strip_prefix(REPLY_QUEUE).is_some_and(|rest| rest.starts_with('.'))
+}
 
 /// A message as AMQP has it.
 #[derive(Clone)]
@@ -66,7 +76,7 @@ impl Routed<'_> {
         self.body.is_empty() && flag().is_some_and(|flag| flag.to_string() == "true")
     }
 
-    fn route(
+    pub(crate) fn route(
         &self,
         shared: &Shared,
         vhost: &Arc<str>,
@@ -83,7 +93,7 @@ impl Routed<'_> {
     }
 
     /// Lends it out as it is stored: the envelope for AMQP, then text headers for everyone else.
-    fn with_record<T>(&self, store: impl FnOnce(Record<'_>) -> T) -> T {
+    pub(crate) fn with_record<T>(&self, store: impl FnOnce(Record<'_>) -> T) -> T {
         let &Routed { exchange, routing_key, ref properties, body, died } = self;
         let expiration = properties.expiration().unwrap_or(None);
         let mut envelope = Vec::with_capacity(128);
@@ -92,7 +102,7 @@ impl Routed<'_> {
 
         let texts = properties.text_headers().collect_vec();
         let texts = texts.iter().map(|(name, value)| (*name, value.as_deref()));
-        let route = [("amqp.exchange", exchange), ("amqp.routing-key", routing_key)];
+        let route = ROUTE_HEADERS.into_iter().zip([exchange, routing_key]);
         let route = route.map(|(name, text)| (name, Some(text.as_bytes())));
         let headers =
             [(ENVELOPE_HEADER, Some(&envelope[..]))].into_iter().chain(texts).chain(route);
@@ -158,6 +168,11 @@ impl Routed<'_> {
 }
 
 impl Broker {
+    /// Says how handlers' direct replies reach their clients.
+    pub fn send_replies_with(&self, send: impl Fn(&Arc<str>, &Routed<'_>) + Send + Sync + 'static) {
+        let _ = self.shared.reply_sender.set(Box::new(send));
+    }
+
     pub fn router(&self, vhost: Arc<str>) -> Router {
         let (broker, spread) = (self.clone(), fastrand::u32(..));
         Router {

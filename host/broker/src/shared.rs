@@ -1,10 +1,12 @@
 //! What the broker's threads and handles share, and the only ways into the engine.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
-use verdict_core::{Command, Dispatcher, Engine, Outbox, State, SubscriptionId, Tables, Timestamp};
+use verdict_core::{
+    Command, Dispatcher, Engine, Outbox, Reply, State, SubscriptionId, Tables, Timestamp,
+};
 use verdict_store::{Folder, Logs, PagedTables};
 
 use crate::alarm::Alarm;
@@ -13,6 +15,7 @@ use crate::commit::{Admission, Inbox, Work};
 use crate::push::Rosters;
 use crate::reaper::{self, Reaper};
 use crate::room::{Reservation, Reservations};
+use crate::route::ReplySender;
 use crate::signal::Signals;
 use crate::{Commit, Config, Error, Result};
 
@@ -34,6 +37,7 @@ pub struct Shared {
     pub reaper: Reaper,
     pub rosters: Rosters,
     pub reservations: Reservations,
+    pub reply_sender: OnceLock<ReplySender>,
     pub failure: watch::Sender<Option<String>>,
     room: Arc<Semaphore>,
     folder: Folder,
@@ -63,6 +67,7 @@ impl Shared {
             reaper: Reaper::default(),
             rosters: Rosters::default(),
             reservations: Reservations::default(),
+            reply_sender: OnceLock::new(),
             failure: watch::Sender::default(),
             room: Arc::new(Semaphore::new(ADMITTED_BYTES as usize)),
             folder,
@@ -106,16 +111,30 @@ impl Shared {
         subscription: SubscriptionId,
         work: impl FnOnce(&mut Dispatcher<'_>, Timestamp) -> verdict_core::Result<T>,
     ) -> Result<(T, Commit)> {
+        self.propose_admitted(subscription, None, work)
+    }
+
+    /// The same, for work that has been given room.
+    pub fn propose_admitted<T>(
+        &self,
+        subscription: SubscriptionId,
+        admission: Option<Admission>,
+        work: impl FnOnce(&mut Dispatcher<'_>, Timestamp) -> verdict_core::Result<T>,
+    ) -> Result<(T, Commit)> {
         let mut engine = self.engine.lock();
         let result =
             engine.dispatcher(subscription).and_then(|mut d| work(&mut d, self.clock.now()));
         let result = self.checked(result);
-        let commit = self.send_outbox(&mut engine);
+        let commit = self.send_outbox(&mut engine, admission);
         Ok((result?, commit))
     }
 
     /// Passes on what the engine has asked for.
-    pub fn send_outbox(&self, engine: &mut Engine<PagedTables>) -> Commit {
+    pub fn send_outbox(
+        &self,
+        engine: &mut Engine<PagedTables>,
+        mut admission: Option<Admission>,
+    ) -> Commit {
         let Outbox { proposals, evictions, to_review } = engine.take_outbox();
         if !evictions.is_empty() {
             self.reaper.evict(evictions);
@@ -124,7 +143,10 @@ impl Shared {
             .into_iter()
             .for_each(|id| self.reaper.review_by(id, self.clock.now() + reaper::INTERVAL));
         // Each is an entry, so that none grows too large. The last is applied after the others.
-        let commits = proposals.into_iter().map(|command| self.inbox.propose(vec![command], None));
+        let commits = proposals.into_iter().map(|command| {
+            let yields = matches!(command, Command::Settle { yielded: Some(_), .. });
+            self.inbox.propose(vec![command], admission.take_if(|_| yields))
+        });
         commits.reduce(|_, later| later).unwrap_or_else(Commit::empty)
     }
 
@@ -150,22 +172,36 @@ impl Shared {
         engine.state().catalog.subscriptions.iter().map(|subscription| subscription.id).collect()
     }
 
+    /// Blocks this thread until the command is applied.
+    pub fn commit_now(&self, command: Command) -> Result<Reply> {
+        self.inbox.propose(vec![command], None).outcome()
+    }
+
     /// Proposes commands that add to the store, once there is room in memory and on disk.
-    /// They are taken only if that succeeds.
     pub async fn admit(
         &self,
-        commands: &mut Vec<Command>,
-        reservations: &mut Vec<Reservation>,
+        commands: Vec<Command>,
+        mut reservations: Vec<Reservation>,
     ) -> Result<Commit> {
-        let bytes: u64 = commands.iter().map(Command::payload_bytes).sum();
+        let admission = self
+            .admission(commands.iter().map(Command::payload_bytes).sum(), &mut reservations)
+            .await?;
+        Ok(self.inbox.propose(commands, Some(admission)))
+    }
+
+    /// Waits for room in memory, and checks for room on disk. Only then are the reservations taken.
+    pub async fn admission(
+        &self,
+        bytes: u64,
+        reservations: &mut Vec<Reservation>,
+    ) -> Result<Admission> {
         let room = self.room.clone().acquire_many_owned(bytes.min(ADMITTED_BYTES) as u32).await;
         let room = room.expect("the semaphore is never closed");
         let admitted = ADMITTED_BYTES - self.room.available_permits() as u64;
         if bytes > 0 {
             self.check_disk(admitted.max(bytes), self.config.disk_reserve_bytes)?;
         }
-        let admission = Admission { _memory: room, reservations: std::mem::take(reservations) };
-        Ok(self.inbox.propose(std::mem::take(commands), Some(admission)))
+        Ok(Admission { _memory: room, reservations: std::mem::take(reservations) })
     }
 
     /// Fails if storing `bytes` would leave less than `reserve` free.

@@ -14,8 +14,8 @@ use clap::{Parser, Subcommand};
 
 use client::Client;
 use commands::{
-    bench, binding, dead, demo, exchange, fetch, group, handler, import, policy, publish, queue,
-    serve, topic, vhost,
+    bench, binding, dead, demo, exchange, fetch, group, handler, import, plugin, policy, publish,
+    queue, serve, topic, vhost,
 };
 use output::Output;
 
@@ -54,6 +54,9 @@ enum Command {
     /// Deploy and operate WebAssembly handlers
     #[command(subcommand)]
     Handler(handler::Command),
+    /// Start, build and test handlers and assignors
+    #[command(subcommand)]
+    Plugin(plugin::Command),
     /// Create queues, and inspect every subscription
     #[command(subcommand)]
     Queue(queue::Command),
@@ -90,6 +93,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Publish(args) => publish::run(client, out, args),
         Command::Fetch(args) => fetch::run(client, out, args),
         Command::Handler(command) => handler::run(client, out, command),
+        Command::Plugin(command) => plugin::run(out, command),
         Command::Queue(command) => queue::run(client, out, command),
         Command::Dead(command) => dead::run(client, out, command),
         Command::Group(command) => group::run(client, out, command),

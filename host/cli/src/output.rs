@@ -49,7 +49,9 @@ fn cell(field: &str, value: &Value) -> String {
         Value::Null => "-".into(),
         Value::String(text) if field == "reason" => shortened(printable(text).into(), REASON_CHARS),
         Value::String(text) => printable(text).into(),
-        Value::Number(number) if field.ends_with("bytes") || field == "memory" => {
+        Value::Number(number)
+            if field.ends_with("bytes") || ["memory", "state_limit"].contains(&field) =>
+        {
             ByteSize(number.as_u64().unwrap_or_default()).to_string()
         }
         Value::Array(items) if items.is_empty() => "-".into(),

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::group::{Change, Committed, Identity};
 use crate::routing::{Binding, ExchangeSpec, NamedPolicy, QueueSpec};
 use crate::{
-    Deployment, Name, Offset, PartitionId, Policy, Sequence, SubscriptionId, TopicId,
-    TopicSettings, Waiting,
+    Deployment, HandlerId, Name, Offset, PartitionId, Policy, Sequence, StateWrite, SubscriptionId,
+    Timestamp, TopicId, TopicSettings, Waiting,
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub enum Command {
         name: Name,
         partitions: u32,
         settings: TopicSettings,
+        /// Adds partitions even under a handler that has state.
+        force: bool,
     },
     DeleteTopic {
         name: Name,
@@ -93,6 +95,7 @@ pub enum Command {
         epoch: u64,
         sequence: u64,
         outcomes: Vec<Outcome>,
+        yielded: Option<Yield>,
     },
     /// Makes the dead letters at these offsets of the dead-letter topic ready again.
     Redrive {
@@ -190,6 +193,24 @@ pub enum Command {
         offsets: BTreeMap<PartitionId, Offset>,
         forget: Vec<TopicId>,
     },
+    /// Removes what was written before a time from one page of a handler's state.
+    SweepState {
+        handler: HandlerId,
+        partition: PartitionId,
+        from: u64,
+        before: Timestamp,
+    },
+    /// Changes nothing. Once it is answered, all that was proposed before it has been applied.
+    Barrier,
+}
+
+/// What the acked calls of a handler emitted and stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Yield {
+    pub handler: HandlerId,
+    pub emits: Vec<(PartitionId, Batch)>,
+    /// Sorted by partition and key.
+    pub writes: Arc<[StateWrite]>,
 }
 
 /// An encoded record batch. The rules never look inside.
@@ -236,24 +257,47 @@ pub enum Reply {
     Appended(Offset),
     /// How many messages the command left to run, redrove or purged.
     Messages(u64),
+    /// Where the next page of a sweep starts.
+    GoOnFrom(u64),
 }
 
 impl Command {
     /// The batch that it appends.
-    pub fn batch(&self) -> Option<&Batch> {
+    fn batch(&self) -> Option<&Batch> {
         match self {
             Command::Append { batch, .. } | Command::AppendOnce { batch, .. } => Some(batch),
             _ => None,
         }
     }
 
-    /// The bytes of messages or code that it carries, which are all that can make it large.
+    /// That, or those that a handler emitted.
+    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
+        let emits = match self {
+            Command::Settle { yielded: Some(yielded), .. } => &yielded.emits[..],
+            _ => &[],
+        };
+        self.batch().into_iter().chain(emits.iter().map(|(_, batch)| batch))
+    }
+
+    /// The bytes of messages, state or code that it carries, which are all that can make it large.
     pub fn payload_bytes(&self) -> u64 {
         match self {
             Command::Deploy { code, .. } => code.len() as u64,
-            Command::Settle { outcomes, .. } => outcomes.iter().map(Outcome::letter_bytes).sum(),
+            Command::Settle { outcomes, yielded, .. } => outcomes
+                .iter()
+                .map(Outcome::letter_bytes)
+                .chain(yielded.iter().map(Yield::bytes))
+                .sum(),
             other => other.batch().map_or(0, |batch| batch.bytes.len() as u64),
         }
+    }
+}
+
+impl Yield {
+    pub fn bytes(&self) -> u64 {
+        let entries = self.writes.iter().flat_map(|write| &write.entry);
+        let emits = self.emits.iter().map(|(_, batch)| batch.bytes.len() as u64);
+        entries.map(|entry| entry.footprint().bytes).chain(emits).sum()
     }
 }
 
@@ -271,7 +315,7 @@ impl Reply {
     pub fn messages(self) -> u64 {
         match self {
             Reply::Messages(count) => count,
-            Reply::Done | Reply::Appended(_) => 0,
+            _ => 0,
         }
     }
 }

@@ -11,7 +11,9 @@ mod delivery;
 mod deployment;
 mod effect;
 mod error;
+mod grants;
 pub mod group;
+mod handler_state;
 mod ids;
 mod name;
 mod partitioner;
@@ -26,14 +28,17 @@ mod table;
 mod tests;
 
 pub use catalog::{Catalog, Handler, Role, Subscription, Topic, TopicSettings};
-pub use command::{Batch, Command, Fate, Outcome, Reply, Start};
+pub use command::{Batch, Command, Fate, Outcome, Reply, Start, Yield};
 pub use delivery::{
     Candidate, Consumer, Copier, Counts, Death, Dispatcher, Engine, Held, Holder, Lease, Offer,
     Outbox, PartitionStatus, Report, Roster, Round, SHORTEST_TTL, Seat, Suspension, Verdict,
+    Whereabouts,
 };
 pub use deployment::{Deployment, Plugin, Source, TopicStreams};
 pub use effect::{Effects, Event, LogChange};
 pub use error::{Error, Kind, Result};
+pub use grants::{Grants, Reach};
+pub use handler_state::{Footprint, HandlerState, StateEntry, StateKey, StateWrite};
 pub use ids::{HandlerId, LeaseId, Offset, PartitionId, SubscriptionId, Timestamp, TopicId};
 pub use name::{DEFAULT_VHOST, Name};
 pub use policy::{Attempts, OnDead, Order, Policy, Retry};

@@ -12,8 +12,8 @@ use crate::ids::Counter;
 use crate::producers::Producers;
 use crate::progress::{OffsetSet, Progress};
 use crate::{
-    Catalog, Error, Kind, Offset, PartitionId, Result, Role, SubscriptionId, Tables, Timestamp,
-    Topic,
+    Catalog, Error, Handler, HandlerId, HandlerState, Kind, Offset, PartitionId, Result, Role,
+    SubscriptionId, Tables, Timestamp, Topic,
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct State {
     pub(crate) ids: Counter,
 }
 
-/// One log's extent, and each subscription's progress on it.
+/// One log's extent, each subscription's progress on it, and each handler's state for it.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Partition {
     pub start: Offset,
@@ -40,6 +40,7 @@ pub struct Partition {
     pub(crate) progress: BTreeMap<SubscriptionId, Progress>,
     /// In a dead-letter topic, the letters that are neither redriven nor purged.
     pub(crate) dead: Option<OffsetSet>,
+    pub states: BTreeMap<HandlerId, HandlerState>,
     pub(crate) producers: Option<Producers>,
 }
 
@@ -66,6 +67,17 @@ impl State {
         let committed =
             group.offsets.get(&id).map_or(0, |committed| committed.offset.max(0) as u64);
         self.partitions.get(&id).map_or(0, |log| log.end - committed.clamp(log.start, log.end))
+    }
+
+    /// The partitions where a handler has state.
+    pub fn states_of(
+        &self,
+        handler: &Handler,
+    ) -> impl Iterator<Item = (PartitionId, &HandlerState)> {
+        let subscription = &self.catalog.subscriptions[handler.subscription];
+        let partitions =
+            self.catalog.partitions_of(subscription).into_iter().chain([subscription.dead]);
+        partitions.filter_map(|id| Some((id, self.partitions[&id].states.get(&handler.id)?)))
     }
 
     pub fn plugin_code(&self, tables: &dyn Tables, hash: &str) -> Result<Option<Bytes>> {

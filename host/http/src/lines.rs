@@ -18,9 +18,14 @@ impl Lines {
         Lines { number: first_number, max_len, partial: Vec::new(), after_carriage_return: false }
     }
 
-    /// Calls `each` with every line that this chunk completes, except blank ones. A line that grows
+    /// Calls `each` with the number and text of every line that this chunk completes, except blank ones.
+    /// A line that grows
     /// past the maximum is handed over unfinished, for `each` to refuse.
-    pub fn feed(&mut self, chunk: &[u8], mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub fn feed(
+        &mut self,
+        chunk: &[u8],
+        mut each: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut start = 0;
         for end in memchr::memchr2_iter(b'\n', b'\r', chunk) {
             let completes_crlf = self.after_carriage_return && end == start && chunk[end] == b'\n';
@@ -33,17 +38,21 @@ impl Lines {
         self.after_carriage_return &= start == chunk.len();
         self.partial.extend_from_slice(&chunk[start..]);
         if self.partial.len() > self.max_len {
-            each(&self.partial)?;
+            each(self.number, &self.partial)?;
         }
         Ok(())
     }
 
     /// Hands over a last line that has no line ending.
-    pub fn finish(&mut self, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub fn finish(&mut self, mut each: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
         if self.partial.is_empty() { Ok(()) } else { self.end_line(&[], &mut each) }
     }
 
-    fn end_line(&mut self, end: &[u8], each: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn end_line(
+        &mut self,
+        end: &[u8],
+        each: &mut impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut line = end;
         if !self.partial.is_empty() {
             self.partial.extend_from_slice(end);
@@ -58,7 +67,7 @@ impl Lines {
             line = &line[mark_len..];
         }
         if !line.trim_ascii_start().is_empty() {
-            each(line)?;
+            each(self.number, line)?;
         }
         self.partial.clear();
         self.number = self.number.saturating_add(1);

@@ -9,8 +9,9 @@ use verdict_node::{Member, PartitionLoad, Plan, Planner};
 
 use crate::bindings::assignor as wit;
 use crate::compiler::{Program, World};
+use crate::error::Fault;
 use crate::leash::Leash;
-use crate::sandbox::on_guest_thread;
+use crate::sandbox::{Sandbox, on_guest_thread};
 use crate::{Error, Result, Runtime, Shared, bundled_assignor};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -94,16 +95,25 @@ async fn ask(
 
     let (shared, partitions) = (shared.clone(), partitions.to_vec());
     let answer = on_guest_thread(move || {
-        let (env, leash) = (BTreeMap::new(), Leash::with_timeout(TIMEOUT));
-        let (mut store, instance) =
-            shared.sandbox.instantiate(&program, MEMORY_BYTES, &env, leash)?;
-        let assign =
-            instance.get_typed_func::<_, (Result<Vec<u32>, String>,)>(&mut store, "assign")?;
-        let _ticking = shared.sandbox.ticker.keep_ticking();
-        let (answer,) = assign.call(&mut store, (&group[..], &partitions[..]))?;
-        Ok(answer.and_then(|owners| check(&group, &partitions, owners)))
+        call(&shared.sandbox, &program, &BTreeMap::new(), &group, &partitions)
     });
     answer.await.map_err(|fault| fault.to_string()).flatten().map_err(failed)
+}
+
+/// Runs an assignor on this thread, and checks its answer.
+pub fn call(
+    sandbox: &Sandbox,
+    program: &Program,
+    env: &BTreeMap<String, String>,
+    members: &[wit::Member],
+    partitions: &[wit::Partition],
+) -> Result<Result<Vec<u32>, String>, Fault> {
+    let (mut store, instance) =
+        sandbox.instantiate(program, MEMORY_BYTES, env, Leash::with_timeout(TIMEOUT))?;
+    let assign = instance.get_typed_func::<_, (Result<Vec<u32>, String>,)>(&mut store, "assign")?;
+    let _ticking = sandbox.ticker.keep_ticking();
+    let (answer,) = assign.call(&mut store, (members, partitions))?;
+    Ok(answer.and_then(|owners| check(members, partitions, owners)))
 }
 
 fn check(

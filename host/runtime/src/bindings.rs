@@ -3,7 +3,7 @@
 use wasmtime::component::{ComponentType, Lower};
 
 pub mod handler {
-    wasmtime::component::bindgen!({ world: "handler", path: "../../wit" });
+    wasmtime::component::bindgen!({ world: "handler", path: "../../wit", imports: { default: trappable } });
 }
 
 pub mod assignor {
@@ -31,6 +31,12 @@ pub struct BorrowedMessage<'a> {
 pub struct BorrowedHeader<'a> {
     pub name: &'a str,
     pub value: &'a [u8],
+}
+
+impl<'a> From<verdict_node::Header<'a>> for BorrowedHeader<'a> {
+    fn from(header: verdict_node::Header<'a>) -> BorrowedHeader<'a> {
+        BorrowedHeader { name: header.name, value: header.value.unwrap_or_default() }
+    }
 }
 
 /// It is covariant in the message's lifetime, so it can be called with any.

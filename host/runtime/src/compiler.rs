@@ -23,11 +23,24 @@ pub const MAX_PLUGIN_BYTES: u64 = 128 << 20;
 pub enum World {
     Handler,
     Assignor,
+    Either,
+}
+
+impl World {
+    /// Its name, and what it exports.
+    fn names(self) -> (&'static str, &'static str) {
+        if self == World::Assignor { ("assignor", "assign") } else { ("handler", "handle") }
+    }
+
+    fn is_of(self, component: &Component) -> bool {
+        component.get_export_index(None, self.names().1).is_some()
+            || (self == World::Either && World::Assignor.is_of(component))
+    }
 }
 
 pub struct Compiler {
     pub engine: Engine,
-    cache: Cache,
+    cache: Option<Cache>,
     linker: Linker<Guest>,
     /// Handlers that run the same code share it.
     loaded: Mutex<HashMap<(String, World), Weak<Loaded>>>,
@@ -47,6 +60,10 @@ impl Program {
         &self.0.hash
     }
 
+    pub fn fits(&self, world: World) -> bool {
+        world.is_of(self.linked().component())
+    }
+
     pub fn linked(&self) -> &InstancePre<Guest> {
         self.0.linked.get().expect("a program is made only once it is linked")
     }
@@ -62,9 +79,12 @@ async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 }
 
 impl Compiler {
-    pub fn new(cache_folder: PathBuf) -> wasmtime::Result<Compiler> {
+    pub fn new(cache_folder: Option<PathBuf>) -> wasmtime::Result<Compiler> {
         let engine = Engine::new(Config::new().epoch_interruption(true))?;
-        let (linker, cache) = (capabilities::linker(&engine)?, Cache::new(cache_folder, &engine));
+        let (linker, cache) = (
+            capabilities::linker(&engine)?,
+            cache_folder.map(|folder| Cache::new(folder, &engine)),
+        );
         Ok(Compiler { engine, cache, linker, loaded: Mutex::default() })
     }
 
@@ -91,7 +111,7 @@ impl Compiler {
         };
         let prepare = async || {
             let (compiler, key) = (self.clone(), hash.clone());
-            if let Some(component) = offload(move || compiler.cache.load(&key)).await? {
+            if let Some(component) = offload(move || compiler.cache.as_ref()?.load(&key)).await? {
                 return self.link(&component, world);
             }
             let (compiler, code) = (self.clone(), code.await?);
@@ -110,16 +130,13 @@ impl Compiler {
         let component = Component::from_binary(&self.engine, code)
             .map_err(|error| Error::Unfit(format!("the component is not valid: {error:#}")))?;
         let linked = self.link(&component, world)?;
-        self.cache.store(hash, &component);
+        self.cache.iter().for_each(|cache| cache.store(hash, &component));
         Ok(linked)
     }
 
     fn link(&self, component: &Component, world: World) -> Result<InstancePre<Guest>> {
-        let (name, export) = match world {
-            World::Handler => ("handler", "handle"),
-            World::Assignor => ("assignor", "assign"),
-        };
-        if component.get_export_index(None, export).is_none() {
+        if !world.is_of(component) {
+            let (name, export) = world.names();
             let kind = component.component_type();
             let exports =
                 kind.exports(&self.engine).map(|(name, _)| format!("`{name}`")).join(", ");
@@ -141,7 +158,7 @@ impl Compiler {
         let mut loaded = self.loaded.lock();
         loaded.retain(|_, program| program.strong_count() > 0);
         kept.extend(loaded.keys().map(|(hash, _)| hash.clone()));
-        self.cache.prune(|hash| kept.contains(hash));
+        self.cache.iter().for_each(|cache| cache.prune(|hash| kept.contains(hash)));
     }
 }
 

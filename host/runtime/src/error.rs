@@ -34,6 +34,10 @@ pub enum Fault {
     BudgetSpent(u64),
     #[error("the system cannot start a thread: {0}")]
     NoThread(String),
+    #[error("{0}")]
+    OverQuota(String),
+    #[error("it and another call each waited for a state key of the other's")]
+    Deadlock,
     #[error("its stream was stopped")]
     Aborted,
 }

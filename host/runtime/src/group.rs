@@ -1,20 +1,24 @@
 //! One handler's streams. A task keeps them in line with the catalog: it swaps their code on a
 //! redeploy, and rebalances when they or their partitions change.
 
+use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use verdict_node::Member;
-use verdict_node::rules::{Handler, HandlerId, Source};
+use verdict_node::rules::{Handler, HandlerId, Offset, PartitionId, Source};
 
 use crate::compiler::World;
 use crate::leash::Orders;
+use crate::locks::Locks;
 use crate::logs::Log;
 use crate::members;
-use crate::stream::Stream;
+use crate::pace::Pace;
+use crate::stream::{Crew, Stream};
 use crate::{Result, Shared, assignor};
 
 /// How long a call in progress may go on once its stream is stopped or its partition moves.
@@ -32,14 +36,34 @@ pub struct GroupStatus {
     pub assignor_fault: Option<String>,
 }
 
+/// What a handler's streams share, from one version to the next.
+#[derive(Default)]
 pub struct Group {
     pub log: Log,
+    pub locks: Locks,
+    pub pace: Pace,
+    pub suspects: Suspects,
     status: watch::Sender<GroupStatus>,
+}
+
+/// Messages that ran out of memory on an instance that others had used. Each gets a new one next
+/// time, and then the fault is its own.
+#[derive(Default)]
+pub struct Suspects(Mutex<BTreeSet<(PartitionId, Offset)>>);
+
+impl Suspects {
+    pub fn add(&self, partition: PartitionId, offset: Offset) {
+        self.0.lock().insert((partition, offset));
+    }
+
+    pub fn take(&self, partition: PartitionId, offset: Offset) -> bool {
+        self.0.lock().remove(&(partition, offset))
+    }
 }
 
 impl Group {
     pub(crate) fn start(shared: &Arc<Shared>, id: HandlerId) -> Arc<Group> {
-        let group = Arc::new(Group { log: Log::default(), status: watch::Sender::default() });
+        let group = Arc::new(Group::default());
         let supervisor = Supervisor {
             shared: shared.clone(),
             group: group.clone(),
@@ -151,6 +175,7 @@ impl Supervisor {
         self.retire(|id, stream| {
             stream.version != handler.version || members.iter().all(|member| member.id != *id)
         });
+        let terms = shared.terms(&handler.deployment);
         for Member { id, .. } in members {
             let Entry::Vacant(place) = self.streams.entry(id.clone()) else { continue };
             let orders = watch::Sender::default();
@@ -158,6 +183,8 @@ impl Supervisor {
                 shared: shared.clone(),
                 group: self.group.clone(),
                 handler: handler.clone(),
+                terms: terms.clone(),
+                crew: Crew::default(),
                 program: program.clone(),
                 consumer: shared.broker.stream(id, handler)?,
                 orders: orders.subscribe(),

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 use tokio::sync::watch;
-use verdict_node::rules::{Offset, Round};
-use verdict_node::{Claim, Commit};
+use wasmtime_wasi::runtime::poll_noop;
 
+use crate::batch::Batch;
 use crate::error::Fault;
 
 /// A call that takes this long stops holding up the rest of its batch.
@@ -31,27 +31,10 @@ pub struct Leash {
     pub orders: Option<watch::Receiver<Orders>>,
     /// When the present call was first checked on. Most end before that, and never read a clock.
     pub noticed: Option<Instant>,
+    /// The next tick does not count, since the time slice went by in a wait that was not the call's own.
+    pub excused: bool,
     /// The batch that the call belongs to.
     pub batch: Option<Batch>,
-}
-
-/// One lease, being worked through.
-pub struct Batch {
-    pub claim: Claim,
-    pub round: Round,
-    /// The message being handled.
-    pub running: Option<Offset>,
-    /// The rest of the lease has gone back, because that call is slow.
-    pub gave_way: bool,
-    pub commits: Vec<Commit>,
-}
-
-impl Batch {
-    /// Proposes the verdicts so far.
-    pub fn report(&mut self) {
-        let commit = self.claim.report(&mut self.round).map(|(_, commit)| commit);
-        self.commits.extend(commit.ok().filter(|commit| !commit.is_empty()));
-    }
 }
 
 impl Leash {
@@ -59,8 +42,16 @@ impl Leash {
         Leash { timeout: Some(timeout), ..Leash::default() }
     }
 
+    pub fn batch(&mut self) -> &mut Batch {
+        self.batch.as_mut().expect("a batch has begun")
+    }
+
+    pub fn tick(&mut self) -> Result<(), Fault> {
+        if std::mem::take(&mut self.excused) { Ok(()) } else { self.check().map(drop) }
+    }
+
     /// Fails if the call must end. Otherwise returns how soon to check again, if ever.
-    pub fn check(&mut self) -> Result<Option<Duration>, Fault> {
+    fn check(&mut self) -> Result<Option<Duration>, Fault> {
         let taken = self.noticed.get_or_insert_with(Instant::now).elapsed();
         if self.orders.as_ref().is_some_and(|orders| *orders.borrow() == Orders::Abort) {
             return Err(Fault::Aborted);
@@ -68,46 +59,52 @@ impl Leash {
         if let Some(timeout) = self.timeout.filter(|&timeout| taken >= timeout) {
             return Err(Fault::TimedOut(timeout));
         }
-        if taken >= SLOW
-            && let Some(batch) = &mut self.batch
-            && let Some(running) = batch.running.filter(|_| !batch.gave_way)
-        {
-            batch.gave_way = true;
-            batch.report();
-            batch.claim.release_from(running + 1);
+        let holding_up = self.batch.as_mut().filter(|batch| !batch.gave_way);
+        let marks = self.timeout.into_iter().chain(holding_up.as_ref().map(|_| SLOW));
+        if let Some(batch) = holding_up.filter(|_| taken >= SLOW) {
+            batch.give_way();
         }
-        let marks = self.timeout.into_iter().chain([SLOW]);
         Ok(marks.filter(|&mark| mark > taken).min().map(|mark| mark - taken))
     }
 
     /// Blocks on something that the guest waits for, as long as the call may go on.
-    pub fn wait<T>(
-        &mut self,
-        event: impl Future<Output = wasmtime::Result<T>>,
-    ) -> wasmtime::Result<T> {
-        Handle::current().block_on(async {
-            let mut event = pin!(event);
-            // What is ready at once, as stdout always is, should not end the batch.
-            tokio::select! {
-                biased;
-                happened = &mut event => return happened,
-                () = std::future::ready(()) => {}
-            }
-            loop {
-                let recheck = self.check()?;
-                let new_orders = async { self.orders.as_mut()?.changed().await.ok() };
-                let time_to_check = async {
-                    match recheck {
-                        Some(after) => tokio::time::sleep(after).await,
-                        None => std::future::pending().await,
-                    }
-                };
-                tokio::select! {
-                    happened = &mut event => return happened,
-                    Some(()) = new_orders => {}
-                    () = time_to_check => {}
+    pub fn wait<T>(&mut self, event: impl Future<Output = T>) -> Result<T, Fault> {
+        let mut event = pin!(event);
+        // What is ready at once, as stdout always is, should not end the batch.
+        if let Some(happened) = poll_noop(event.as_mut()) {
+            return Ok(happened);
+        }
+        self.batch.iter_mut().for_each(Batch::start_waiting);
+        loop {
+            let recheck = self.check()?;
+            let new_orders = async { self.orders.as_mut()?.changed().await.ok() };
+            let time_to_check = async {
+                match recheck {
+                    Some(after) => tokio::time::sleep(after).await,
+                    None => std::future::pending().await,
                 }
+            };
+            let happened = Handle::current().block_on(async {
+                tokio::select! {
+                    biased;
+                    happened = &mut event => Some(happened),
+                    Some(()) = new_orders => None,
+                    () = time_to_check => None,
+                }
+            });
+            if let Some(happened) = happened {
+                return Ok(happened);
             }
-        })
+        }
+    }
+
+    /// The same for a wait that other calls cause, which does not count against the time-out.
+    pub fn wait_for_others<T>(&mut self, event: impl Future<Output = T>) -> Result<T, Fault> {
+        let (timeout, noticed, started) = (self.timeout.take(), self.noticed, Instant::now());
+        let happened = self.wait(event);
+        self.timeout = timeout;
+        self.noticed = noticed.map(|noticed| noticed + started.elapsed());
+        self.excused = noticed.is_none();
+        happened
     }
 }

@@ -6,6 +6,7 @@
 
 mod assignor;
 mod bare;
+mod batch;
 mod bindings;
 mod bundled;
 mod cache;
@@ -15,12 +16,19 @@ mod error;
 mod group;
 mod handler;
 mod leash;
+mod locks;
 mod logs;
 mod members;
 mod memory;
+mod notebook;
+mod outbound;
+mod pace;
 mod sandbox;
 mod stream;
+mod terms;
 mod ticker;
+mod trial;
+mod worker;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -34,11 +42,13 @@ use verdict_node::rules::{Deployment, HandlerId, Name};
 use verdict_node::{Broker, Position};
 
 pub use bare::bare_call_rate;
+pub use bindings::assignor::{Member as TrialMember, Partition as TrialPartition};
 pub use bundled::{ASSIGNORS, HANDLERS, bundled, bundled_assignor};
 pub use compiler::MAX_PLUGIN_BYTES;
 pub use error::{Error, Result};
 pub use group::GroupStatus;
 pub use logs::{Line, Origin};
+pub use trial::{HandlerTrial, Sample, Trial, Tried};
 
 use compiler::{Program, World};
 use group::Group;
@@ -76,7 +86,7 @@ impl Runtime {
     /// All instances share `memory_budget` bytes.
     pub fn start(broker: Broker, memory_budget: u64) -> Result<Runtime> {
         let cache_folder = broker.config().data.join("compiled");
-        let sandbox = Sandbox::new(cache_folder, memory_budget).map_err(Error::Host)?;
+        let sandbox = Sandbox::new(Some(cache_folder), memory_budget).map_err(Error::Host)?;
         let (groups, assignors, stopping) = Default::default();
         let runtime = Runtime(Arc::new(Shared { broker, sandbox, groups, assignors, stopping }));
         tokio::spawn(runtime.clone().follow_catalog());
@@ -129,7 +139,7 @@ impl Runtime {
         name: &Name,
         code: HandlerCode,
         deployment: Deployment,
-        from: Position,
+        from: Option<Position>,
     ) -> Result<u64> {
         deployment.check().map_err(verdict_node::Error::from)?;
         bundled_assignor(&deployment.assignor)?;
@@ -141,10 +151,11 @@ impl Runtime {
             return Err(Error::Unfit(problem));
         }
         let (shared, program, trial) = (self.0.clone(), code.program.clone(), deployment.clone());
-        let start =
-            move || handler::Instance::new(&shared.sandbox, &program, &trial, None).map(drop);
-        let trial = on_guest_thread(start).await;
-        trial.map_err(|fault| Error::Unfit(format!("the handler cannot start: {fault}")))?;
+        let start = move || {
+            Ok(handler::Instance::start(&shared.sandbox, &program, &trial, &shared.terms(&trial))
+                .map(drop))
+        };
+        on_guest_thread(start).await.map_err(|fault| Error::Unfit(fault.to_string()))??;
 
         let backlog = self.0.broker.deploy(name, deployment, code.bytes, from).await?;
         self.await_start(name).await;
@@ -177,6 +188,10 @@ impl Runtime {
 }
 
 impl Shared {
+    fn terms(&self, deployment: &Deployment) -> Arc<terms::Terms> {
+        terms::Terms::of(deployment, self.broker.config().max_message_bytes).into()
+    }
+
     async fn stored_code(&self, hash: &str) -> Result<Bytes> {
         let code = self.broker.plugin_code(hash.into()).await?;
         code.ok_or_else(|| Error::Unfit("that version's code is no longer stored".into()))

@@ -9,8 +9,6 @@ use tokio::sync::Notify;
 use verdict_node::Message;
 use verdict_node::rules::{Offset, Timestamp};
 
-use crate::capabilities::Printed;
-
 /// For each handler. The oldest lines make way.
 const MAX_BYTES: usize = 1 << 20;
 
@@ -68,21 +66,6 @@ impl Log {
             }
         }
         self.grew.notify_waiters();
-    }
-
-    pub fn write_printed(&self, time: Timestamp, message: &Message<'_>, printed: &Printed) {
-        for (origin, bytes) in
-            [(Origin::Stdout, &printed.stdout), (Origin::Stderr, &printed.stderr)]
-        {
-            if !bytes.is_empty() {
-                self.write(time, message, origin, &String::from_utf8_lossy(bytes));
-            }
-        }
-        if printed.bytes_dropped > 0 {
-            let note =
-                format!("dropped {} more bytes that this call printed", printed.bytes_dropped);
-            self.write(time, message, Origin::Broker, &note);
-        }
     }
 
     pub async fn read(&self, from: u64, wait: Duration) -> Vec<Line> {

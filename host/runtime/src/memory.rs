@@ -7,6 +7,8 @@ use wasmtime::{ResourceLimiter, Result};
 
 use crate::error::Fault;
 
+const HOST_STEP_BYTES: u64 = 1 << 20;
+
 pub struct Budget {
     pub total: u64,
     left: AtomicU64,
@@ -17,6 +19,8 @@ pub struct Account {
     budget: Arc<Budget>,
     pub limit: u64,
     pub used: u64,
+    /// The part of that which stands for the host's memory.
+    in_host: u64,
 }
 
 impl Budget {
@@ -27,7 +31,7 @@ impl Budget {
 
 impl Account {
     pub fn new(budget: &Arc<Budget>, limit: u64) -> Account {
-        Account { budget: budget.clone(), limit, used: 0 }
+        Account { budget: budget.clone(), limit, used: 0, in_host: 0 }
     }
 
     /// Traps instead of declining, so that the fault names its cause whatever the guest would do.
@@ -35,20 +39,32 @@ impl Account {
         if max.is_some_and(|max| to > max) {
             return Ok(false);
         }
-        let bytes = (to - from).saturating_mul(unit) as u64;
+        self.draw((to - from).saturating_mul(unit) as u64)?;
+        Ok(true)
+    }
+
+    /// Counts what a call has staged in the host, in whole steps. Like the guest's own, it stays drawn.
+    pub fn hold_in_host(&mut self, bytes: u64) -> Result<(), Fault> {
+        let steps = bytes - bytes % HOST_STEP_BYTES;
+        if steps > self.in_host {
+            self.draw(steps - self.in_host)?;
+            self.in_host = steps;
+        }
+        Ok(())
+    }
+
+    fn draw(&mut self, bytes: u64) -> Result<(), Fault> {
         if bytes > self.limit - self.used {
-            return Err(Fault::OutOfMemory(self.limit).into());
+            return Err(Fault::OutOfMemory(self.limit));
         }
         let draw = |left: u64| left.checked_sub(bytes);
         if self.budget.left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, draw).is_err() {
             let total = self.budget.total;
             let greedy = self.used + bytes > total / 2;
-            return Err(
-                if greedy { Fault::Greedy(total) } else { Fault::BudgetSpent(total) }.into()
-            );
+            return Err(if greedy { Fault::Greedy(total) } else { Fault::BudgetSpent(total) });
         }
         self.used += bytes;
-        Ok(true)
+        Ok(())
     }
 }
 

@@ -15,6 +15,7 @@ use crate::compiler::{Compiler, Program};
 use crate::error::Fault;
 use crate::leash::Leash;
 use crate::memory::{Account, Budget};
+use crate::outbound::Outbound;
 use crate::ticker::Ticker;
 
 /// The most that a guest can make the host copy out of it in one call.
@@ -29,6 +30,7 @@ pub struct Sandbox {
     pub compiler: Arc<Compiler>,
     pub budget: Arc<Budget>,
     pub ticker: Ticker,
+    pub outbound: Arc<Outbound>,
 }
 
 /// Runs work that calls guests. It gets a new thread, since a call may keep one for long.
@@ -48,10 +50,15 @@ pub async fn on_guest_thread<T: Send + 'static>(
 }
 
 impl Sandbox {
-    pub fn new(cache_folder: PathBuf, memory_budget: u64) -> wasmtime::Result<Sandbox> {
+    pub fn new(cache_folder: Option<PathBuf>, memory_budget: u64) -> wasmtime::Result<Sandbox> {
         let compiler = Arc::new(Compiler::new(cache_folder)?);
         let ticker = Ticker::start(compiler.engine.weak())?;
-        Ok(Sandbox { compiler, budget: Budget::new(memory_budget), ticker })
+        Ok(Sandbox {
+            compiler,
+            budget: Budget::new(memory_budget),
+            ticker,
+            outbound: Arc::default(),
+        })
     }
 
     /// Call this [on a guest thread](on_guest_thread).
@@ -68,7 +75,7 @@ impl Sandbox {
         store.set_hostcall_fuel(MAX_LIFTED_BYTES);
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(|mut store| {
-            store.data_mut().leash.check()?;
+            store.data_mut().leash.tick()?;
             Ok(UpdateDeadline::Continue(1))
         });
         let _ticking = self.ticker.keep_ticking();

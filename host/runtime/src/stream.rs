@@ -1,70 +1,98 @@
-//! A stream: lease a batch, call the handler once per message, propose the verdicts, and go on
-//! without waiting for them to be synced. It has a thread and an instance only while it has work.
+//! A stream: it waits for messages, and hands them to workers. It starts another only while all
+//! that it has are waiting in a call, so a handler that never waits has one.
 
-use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use itertools::Itertools;
-use tokio::runtime::Handle;
-use tokio::sync::watch;
-use tokio::time::timeout;
-use verdict_node::rules::{Handler, Offset, PartitionId, Verdict};
-use verdict_node::{Claim, Commit, Consumer, Message, Messages};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep_until, timeout};
+use verdict_node::rules::Handler;
+use verdict_node::{Claim, Consumer};
 
 use crate::Shared;
 use crate::compiler::Program;
 use crate::error::Fault;
 use crate::group::Group;
-use crate::handler::Instance;
-use crate::leash::{Batch, Orders};
-use crate::logs::Origin;
+use crate::leash::Orders;
 use crate::sandbox::on_guest_thread;
+use crate::terms::Terms;
+use crate::worker::Worker;
 
-/// A batch also ends with its time slice, and the next is sized to match.
-const MAX_BATCH: u64 = 16_384;
-const MAX_BATCH_BYTES: u64 = 4 << 20;
-/// Batches whose verdicts may be unsynced, which is what a crash makes run again.
-const WINDOW: usize = 4;
 /// The wait before trying again for memory, a thread or an instance.
 const REST: Duration = Duration::from_secs(1);
-/// With nothing to do for this long, a stream gives back its thread and its instance.
+/// With nothing to do for this long, a worker gives back its thread and its instance.
 const IDLE: Duration = Duration::from_secs(60);
-const MAX_STDERR_IN_REASON: usize = 300;
 
 pub struct Stream {
     pub shared: Arc<Shared>,
     pub group: Arc<Group>,
     pub handler: Handler,
+    pub terms: Arc<Terms>,
     pub program: Program,
     pub consumer: Consumer,
     pub orders: watch::Receiver<Orders>,
+    pub crew: Crew,
 }
 
-/// What a stream keeps while it has a thread.
 #[derive(Default)]
-struct Bench {
-    instance: Option<Instance>,
-    window: VecDeque<Commit>,
-    /// In each partition, a message that ran out of memory on an instance that others had used.
-    /// It gets a new one next time, and then the fault is its own.
-    suspects: HashMap<PartitionId, Offset>,
+pub struct Crew {
+    /// Told when a worker starts to wait, or runs out of messages.
+    vacancy: Arc<Notify>,
+    /// The last to run out is the first to get more, so that those which are not needed end.
+    idle: Mutex<Vec<oneshot::Sender<Job>>>,
+}
+
+/// A lease, and one of the places that the stream's concurrency allows.
+pub struct Job {
+    pub claim: Claim,
+    pub place: OwnedSemaphorePermit,
+}
+
+impl Crew {
+    /// Returns the job if no worker is idle.
+    fn offer(&self, mut job: Job) -> Option<Job> {
+        let mut idle = self.idle.lock();
+        while let Some(worker) = idle.pop() {
+            job = worker.send(job).err()?;
+        }
+        Some(job)
+    }
 }
 
 impl Stream {
-    /// Runs until it is told to stop, or its subscription is gone.
+    /// Runs until it is told to stop, or its subscription is gone, and its workers have ended.
     pub async fn run(self) {
         let stream = Arc::new(self);
-        while let Some(first) = stream.next_claim(1).await {
-            let worker = stream.clone();
-            match on_guest_thread(move || worker.work_until_idle(first)).await {
-                Ok(()) | Err(Fault::Aborted) => {}
-                Err(fault) => {
-                    stream.group.report_problem(Some(format!("a stream cannot run: {fault}")));
-                    let _ = timeout(REST, stream.told_to_stop()).await;
-                }
+        let places = Arc::new(Semaphore::new(stream.handler.deployment.concurrency() as usize));
+        let mut workers = JoinSet::new();
+        while let Ok(place) = places.clone().acquire_owned().await
+            && let Some(claim) = stream.next_claim(1).await
+        {
+            if let Some(job) = stream.crew.offer(Job { claim, place }) {
+                let worker = stream.clone();
+                workers.spawn(on_guest_thread(move || Worker::run(&worker, job)));
+            }
+            tokio::select! {
+                biased;
+                Some(ended) = workers.join_next() => match ended {
+                    Ok(Ok(()) | Err(Fault::Aborted)) | Err(_) => {}
+                    Ok(Err(fault)) => {
+                        stream.group.report_problem(Some(format!("a stream cannot run: {}", stream.terms.mask(fault.to_string()))));
+                        let _ = timeout(REST, stream.told_to_stop()).await;
+                    }
+                },
+                () = stream.crew.vacancy.notified() => {}
             }
         }
+        stream.crew.idle.lock().clear();
+        workers.join_all().await;
+    }
+
+    /// What to tell when a call starts to wait, if the stream may start another then.
+    pub fn vacancy(&self) -> Option<Arc<Notify>> {
+        (self.handler.deployment.concurrency() > 1).then(|| self.crew.vacancy.clone())
     }
 
     async fn told_to_stop(&self) {
@@ -72,143 +100,38 @@ impl Stream {
     }
 
     async fn next_claim(&self, max: u64) -> Option<Claim> {
+        let claim = async {
+            if let Some(due) = self.group.pace.next(self.handler.deployment.rate) {
+                sleep_until(due).await;
+            }
+            self.consumer.claim(max).await.ok()
+        };
         tokio::select! {
             biased;
             () = self.told_to_stop() => None,
-            claim = self.consumer.claim(max) => claim.ok(),
+            claim = claim => claim,
         }
     }
 
-    /// It fails if the broker, not a message, is why the handler cannot run.
-    fn work_until_idle(&self, first: Claim) -> Result<(), Fault> {
-        let mut bench = Bench::default();
-        let (mut next, mut batch_size) = (Some(first), 1_u64);
-        while let Some(claim) = next {
-            let handled = self.work(claim, &mut bench)?;
-            self.group.report_problem(None);
-            batch_size = (handled * 2).clamp(batch_size.div_ceil(2), MAX_BATCH);
-            next = Handle::current().block_on(async {
-                for oldest in bench.window.drain(..bench.window.len().saturating_sub(WINDOW)) {
-                    // A refusal needs no answer here: the engine has taken back those leases.
-                    oldest.replies().await.ok()?;
-                }
-                timeout(IDLE, self.next_claim(batch_size)).await.ok()?
-            });
+    /// More for a worker that has finished a lease, unless it should end.
+    pub async fn next_job(&self, place: OwnedSemaphorePermit, max: u64) -> Option<Job> {
+        let deployment = &self.handler.deployment;
+        if deployment.concurrency() == 1 {
+            return Some(Job { claim: timeout(IDLE, self.next_claim(max)).await.ok()??, place });
         }
-        Ok(())
-    }
-
-    /// Works through one lease, and returns how many messages it got through.
-    fn work(&self, claim: Claim, bench: &mut Bench) -> Result<u64, Fault> {
-        let Ok((messages, round)) = claim.open(MAX_BATCH_BYTES) else { return Ok(0) };
-        let (sandbox, deployment) = (&self.shared.sandbox, &self.handler.deployment);
-        let new = || Instance::new(sandbox, &self.program, deployment, Some(self.orders.clone()));
-        let partition = claim.lease.partition;
-        let first = claim.lease.offsets.first().map(|offsets| offsets.start);
-        if first.is_some() && bench.suspects.get(&partition) == first.as_ref() {
-            bench.suspects.remove(&partition);
-            bench.instance = None;
+        // Of many workers, none listens for messages: they would all be woken for each.
+        let may_go_on =
+            *self.orders.borrow() == Orders::Run && self.group.pace.next(deployment.rate).is_none();
+        if let Some(claim) = may_go_on.then(|| self.consumer.claim_now(max)).flatten() {
+            return Some(Job { claim, place });
         }
-        let mut instance = bench.instance.take().map_or_else(new, Ok)?;
-
-        let ticking = sandbox.ticker.keep_ticking();
-        instance.begin(Batch { claim, round, running: None, gave_way: false, commits: Vec::new() });
-        let (handled, fault) = self.call_each(&mut instance, &messages);
-        let mut batch = instance.end();
-        drop(ticking);
-
-        let watched = batch.claim.lease.probe || fault.is_some();
-        let was_suspended = watched && self.consumer.is_suspended();
-        batch.report();
-        bench.window.extend(batch.commits);
-        let name = &self.handler.name;
-        match (was_suspended, watched && self.consumer.is_suspended()) {
-            (false, true) => tracing::warn!(handler = %name, "suspended after ten faults in a row"),
-            (true, false) => tracing::info!(handler = %name, "no longer suspended"),
-            _ => {}
+        let (sender, job) = oneshot::channel();
+        self.crew.idle.lock().push(sender);
+        drop(place);
+        self.crew.vacancy.notify_one();
+        tokio::select! {
+            job = timeout(IDLE, job) => job.ok()?.ok(),
+            () = self.told_to_stop() => None,
         }
-        match fault {
-            Some(fault @ (Fault::BudgetSpent(_) | Fault::Aborted)) => return Err(fault),
-            Some(Fault::OutOfMemory(_)) if instance.used => {
-                bench.suspects.extend(batch.running.map(|place| (partition, place)));
-            }
-            None if !instance.nears_memory_limit() => bench.instance = Some(instance),
-            _ => {}
-        }
-        Ok(handled)
-    }
-
-    /// The hot loop. It stops early at a fault, or at the end of its time slice.
-    fn call_each(&self, instance: &mut Instance, messages: &Messages) -> (u64, Option<Fault>) {
-        let (started, mut handled) = (self.shared.broker.now(), 0);
-        for message in messages.iter() {
-            let message = match &message {
-                Ok(message) => message,
-                Err(error) => {
-                    instance.batch().claim.give_up(error);
-                    break;
-                }
-            };
-            handled += 1;
-            let Batch { claim, round, .. } = instance.batch();
-            if !round.admit(message.candidate(), started, &claim.copier(message)) {
-                continue;
-            }
-            match instance.call(message) {
-                Ok(Verdict::Ack) if instance.guest().output.is_empty() => {
-                    instance.batch().round.ack(message.place);
-                }
-                result => {
-                    if let Err(fault) = self.record(instance, message, result) {
-                        return (handled, Some(fault));
-                    }
-                }
-            }
-            instance.used = true;
-            let stopped = instance.batch().round.is_stopped();
-            if stopped || instance.slice_is_over() || instance.nears_memory_limit() {
-                break;
-            }
-        }
-        (handled, None)
-    }
-
-    /// Logs what a call printed, records its verdict or fault, and passes the fault on.
-    fn record(
-        &self,
-        instance: &mut Instance,
-        message: &Message<'_>,
-        result: Result<Verdict, Fault>,
-    ) -> Result<(), Fault> {
-        let (log, now) = (&self.group.log, self.shared.broker.now());
-        let printed = instance.guest().output.take();
-        log.write_printed(now, message, &printed);
-        let note = |text: String| log.write(now, message, Origin::Broker, &text);
-
-        let (verdict, outcome) = match result {
-            Ok(verdict) => (verdict, Ok(())),
-            // These need not be the message's doing, so it goes back at no cost.
-            Err(fault @ (Fault::BudgetSpent(_) | Fault::Aborted)) => return Err(fault),
-            Err(fault @ Fault::OutOfMemory(_)) if instance.used => {
-                note(format!("{fault}; running the message again on a new instance"));
-                return Err(fault);
-            }
-            Err(fault) => {
-                note(format!("{fault}\n{}", fault.backtrace()));
-                (Verdict::Fault(reason_for(&fault, &printed.stderr)), Err(fault))
-            }
-        };
-        let Batch { claim, round, .. } = instance.batch();
-        round.rule(message.candidate(), verdict, now, &claim.copier(message));
-        outcome
-    }
-}
-
-/// A panic or an uncaught exception says on stderr what its trap does not.
-fn reason_for(fault: &Fault, stderr: &[u8]) -> String {
-    let tail = &stderr[stderr.len().saturating_sub(MAX_STDERR_IN_REASON)..];
-    match String::from_utf8_lossy(tail).split_whitespace().join(" ") {
-        words if words.is_empty() => fault.to_string(),
-        words => format!("{fault}; stderr: {words}"),
     }
 }

@@ -23,4 +23,4 @@ pub use folder::Folder;
 pub use journal::{Entry, Journal, Vote};
 pub use log::{Logs, Promise, Run, StoredBatch, Unsynced};
 pub use recovery::Store;
-pub use tables::{PagedTables, Snapshot};
+pub use tables::{Lookup, PagedTables, Snapshot};

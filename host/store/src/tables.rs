@@ -50,10 +50,25 @@ pub struct PagedTables {
     recent: Changes,
     /// What the checkpoint in progress is writing.
     frozen: Arc<Changes>,
-    disk: Snapshot,
+    disk: Arc<Snapshot>,
     /// Keys known to have no row. Queues take rows from the front, and without this every scan
     /// would walk over all that were taken since the last checkpoint.
     vacant: RefCell<RangeSet<Key>>,
+}
+
+/// A read that can be finished away from the tables' lock.
+pub enum Lookup {
+    Changed(Option<Bytes>),
+    Stored(Arc<Snapshot>, Key),
+}
+
+impl Lookup {
+    pub fn finish(self) -> Result<Option<Bytes>> {
+        match self {
+            Lookup::Changed(value) => Ok(value),
+            Lookup::Stored(disk, key) => disk.get(key),
+        }
+    }
 }
 
 type Row = Result<(Key, Option<Bytes>)>;
@@ -116,7 +131,7 @@ impl Changes {
 impl PagedTables {
     pub(crate) fn new(disk: Snapshot) -> PagedTables {
         let (recent, frozen, vacant) = Default::default();
-        PagedTables { recent, frozen, disk, vacant }
+        PagedTables { recent, frozen, disk: disk.into(), vacant }
     }
 
     /// The memory that the next checkpoint will free.
@@ -132,9 +147,16 @@ impl PagedTables {
 
     /// Moves on to the snapshot that a finished checkpoint returned.
     pub fn advance(&mut self, disk: Snapshot) {
-        self.disk = disk;
+        self.disk = disk.into();
         self.frozen = Arc::default();
         self.vacant.get_mut().clear();
+    }
+
+    pub fn look_up(&self, key: Key) -> Lookup {
+        match self.recent.rows.get(&key).or_else(|| self.frozen.rows.get(&key)) {
+            Some(changed) => Lookup::Changed(changed.clone()),
+            None => Lookup::Stored(self.disk.clone(), key),
+        }
     }
 
     fn merged(&self, keys: Range<Key>) -> impl Iterator<Item = Row> {
@@ -144,10 +166,7 @@ impl PagedTables {
 
 impl Tables for PagedTables {
     fn get(&self, key: Key) -> Result<Option<Bytes>> {
-        match self.recent.rows.get(&key).or_else(|| self.frozen.rows.get(&key)) {
-            Some(changed) => Ok(changed.clone()),
-            None => self.disk.get(key),
-        }
+        self.look_up(key).finish()
     }
 
     fn scan(&self, keys: Range<Key>) -> Rows<'_> {

@@ -1,8 +1,10 @@
 //! The handler that the broker's tests deploy. It does what the first word of a message says, and
-//! acks anything else.
+//! acks anything else. A message can have several such steps, with ` ; ` between them.
 //!
 //! `ALWAYS=text` makes it treat every message as if it were that text. `LOG=all` prints a line for
 //! each call, and `LOG=first` for the first call on each partition.
+
+mod reach;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -31,30 +33,45 @@ impl Guest for Misbehave {
         }
 
         let order = std::env::var("ALWAYS").unwrap_or(value);
-        let (action, rest) = order.split_once(' ').unwrap_or((&order, ""));
-        let number = rest.split(' ').next().and_then(|word| word.parse().ok()).unwrap_or(u32::MAX);
-        match action {
-            // Until the given attempt, or for ever.
-            "nack" if message.attempt < number => {
-                return Verdict::Nack(Retry { reason: "not yet".into(), after_ms: None });
-            }
-            "trap" if message.attempt < number => panic!("told to trap"),
-            "reject" => return Verdict::Reject(rest.into()),
-            "spin" => while black_box(true) {},
-            "sleep" => std::thread::sleep(Duration::from_millis(number.into())),
-            "recurse" => _ = recurse(0),
-            "exit" => std::process::exit(0),
-            "eat" => loop {
-                leak(1 << 20);
-            },
-            "leak" => leak(number as usize),
-            "flood" => (0..number).for_each(|line| eprintln!("{line:0100}")),
-            "describe" => return Verdict::Reject(describe(&message)),
-            "explore" => return Verdict::Reject(explore(rest)),
-            _ => {}
-        }
-        Verdict::Ack
+        order.split(" ; ").find_map(|step| take(step, &message)).unwrap_or(Verdict::Ack)
     }
+}
+
+/// Returns a verdict if the step ends the call.
+fn take(step: &str, message: &Message) -> Option<Verdict> {
+    let (action, rest) = step.split_once(' ').unwrap_or((step, ""));
+    let number = rest.split(' ').next().and_then(|word| word.parse().ok()).unwrap_or(u32::MAX);
+    match action {
+        // Until the given attempt, or for ever.
+        "nack" if message.attempt < number => {
+            return Some(Verdict::Nack(Retry { reason: "not yet".into(), after_ms: None }));
+        }
+        "trap" if message.attempt < number => panic!("told to trap"),
+        "reject" => return Some(Verdict::Reject(rest.into())),
+        "spin" => while black_box(true) {},
+        "sleep" => std::thread::sleep(Duration::from_millis(number.into())),
+        "recurse" => _ = recurse(0),
+        "exit" => std::process::exit(0),
+        "eat" => loop {
+            leak(1 << 20);
+        },
+        "leak" => leak(number as usize),
+        "flood" => (0..number).for_each(|line| eprintln!("{line:0100}")),
+        "describe" => return Some(Verdict::Reject(describe(message))),
+        "explore" => return Some(Verdict::Reject(explore(rest))),
+        "blurt" => {
+            let value = std::env::var(rest).unwrap();
+            println!("it is {value}");
+            assert!(message.attempt > 1, "it is {value}");
+            return Some(Verdict::Reject(format!("it is {value}")));
+        }
+        _ => {
+            return reach::take(action, &rest.split(' ').collect::<Vec<_>>())
+                .err()
+                .map(Verdict::Reject);
+        }
+    }
+    None
 }
 
 fn leak(bytes: usize) {

@@ -12,10 +12,10 @@ use crate::error::{Code, Result};
 use crate::flow::{Load, Subscriber};
 use crate::method::Consume;
 use crate::reply::{self, Reply};
-use crate::reply_to::PSEUDO_QUEUE;
 use crate::session::{Session, unique_name, unique_number};
 use crate::sink::ConsumerSink;
 use crate::unacked::Run;
+use verdict_node::REPLY_QUEUE;
 
 fn integer<T: TryFrom<i64>>(arguments: &Table, name: &str) -> Result<Option<T>> {
     let invalid = |value| {
@@ -55,7 +55,7 @@ impl Channel {
         {
             return Err(Code::NotAllowed.because(format!("attempt to reuse consumer tag '{tag}'")));
         }
-        if queue == PSEUDO_QUEUE {
+        if queue == REPLY_QUEUE {
             return self.consume_replies(session, tag, no_ack, no_wait);
         }
         if let Some((name, _)) = arguments.0.iter().find(|(name, _)| name.starts_with("x-stream-"))

@@ -9,8 +9,8 @@ use crate::error::{Code, Result};
 use crate::frame::{self, Frame};
 use crate::method::{self, Method, Publish};
 use crate::reply::{Origin, Reply};
-use crate::reply_to::{self, PSEUDO_QUEUE};
 use crate::session::Session;
+use verdict_node::{REPLY_QUEUE, is_reply_address};
 
 /// A connection commits when its input runs dry, or it has published this much.
 const FLUSH_BYTES: u64 = 1 << 20;
@@ -170,7 +170,7 @@ impl Channel {
         {
             return refuse(format!("invalid message: the header {name} must be an array"));
         }
-        if properties.reply_to() == Some(PSEUDO_QUEUE.as_bytes()) {
+        if properties.reply_to() == Some(REPLY_QUEUE.as_bytes()) {
             let Some(address) = &self.reply_address else {
                 return refuse("fast reply consumer does not exist".into());
             };
@@ -185,7 +185,7 @@ impl Channel {
             self.check(session, content)?;
         let mut message =
             Routed { exchange, routing_key, properties, body: &content.body, died: false };
-        let routing = if exchange.is_empty() && reply_to::is_address(routing_key) {
+        let routing = if exchange.is_empty() && is_reply_address(routing_key) {
             let delivered = session.addresses.deliver(
                 &session.terms.vhost,
                 &message,

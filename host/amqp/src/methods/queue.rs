@@ -9,8 +9,8 @@ use crate::channel::Channel;
 use crate::error::{Code, Result};
 use crate::method::QueueDeclare;
 use crate::reply::Reply;
-use crate::reply_to::PSEUDO_QUEUE;
 use crate::session::{Session, unique_name};
+use verdict_node::REPLY_QUEUE;
 
 const MAX_DECLARE_TRIES: u32 = 10;
 
@@ -59,7 +59,7 @@ impl Channel {
     ) -> Result<()> {
         let QueueDeclare { name, flags, arguments } = declare;
         let [passive, durable, exclusive, auto_delete, no_wait] = flags;
-        if name == PSEUDO_QUEUE || session.addresses.is_open(&session.name(name)) {
+        if name == REPLY_QUEUE || session.addresses.is_open(&session.name(name)) {
             self.answer(no_wait, Reply::QueueDeclareOk { name, messages: 0, consumers: 1 });
             return Ok(());
         }

@@ -177,7 +177,7 @@ fn write_messages(path: &Path, args: &Args) -> Result<()> {
 /// Deploys the handler with nothing to do yet, so that compiling is not timed. Returns its streams.
 fn deploy_idle(client: &Client, args: &Args) -> Result<u32> {
     let policy = PolicyOptions { order: Some(args.order), ..PolicyOptions::default() };
-    let (topics, from) = (vec![NAME.into()], Start(Position::Latest));
+    let (topics, from) = (vec![NAME.into()], Some(Start(Position::Latest)));
     deploy::deploy(
         client,
         NAME,

@@ -1,5 +1,6 @@
 //! `verdict handler deploy`
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -8,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ureq::http::Method;
-use verdict_http::model::{Deploy, Deployed, PolicyOptions, RunOptions, Start};
+use verdict_http::model::{Deploy, Deployed, GrantOptions, PolicyOptions, RunOptions, Start};
 use verdict_runtime::{HANDLERS, MAX_PLUGIN_BYTES};
 
 use crate::client::{Client, path};
@@ -29,29 +30,46 @@ pub struct Args {
     queue: Option<String>,
     /// Where to start on topics that it does not read yet: `earliest`, `latest`, a time such as
     /// 2027-01-31T08:00:00Z, how long ago, such as 15m, or `group:NAME`, where that Kafka group
-    /// stopped [default: earliest]
+    /// stopped [default: earliest, but one that may call HTTP must say]
     #[arg(long, value_name = "POSITION")]
     from: Option<Start>,
-    /// A variable for the handler; with no value, it is taken from this shell. Can be repeated,
-    /// and replaces all that an earlier deploy set
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    env: Vec<String>,
+    #[command(flatten)]
+    env: Env,
     #[command(flatten)]
     wait: Wait,
     #[command(flatten)]
     policy: PolicyOptions,
     #[command(flatten)]
     run: RunOptions,
+    #[command(flatten)]
+    allow: GrantOptions,
+}
+
+#[derive(clap::Args)]
+pub struct Env {
+    /// A variable for the plugin; with no value, it is taken from this shell. Can be repeated,
+    /// and replaces all that an earlier deploy set
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+}
+
+impl Env {
+    /// `None` if none were given.
+    pub fn variables(&self) -> Result<Option<BTreeMap<String, String>>> {
+        (!self.env.is_empty())
+            .then(|| self.env.iter().map(|setting| variable(setting)).collect())
+            .transpose()
+    }
 }
 
 pub fn run(client: &Client, out: Output, args: Args) -> Result<()> {
-    let Args { name, plugin, topic, queue, from, env, wait, policy, run } = args;
-    let env = env.iter().map(|setting| variable(setting));
+    let Args { name, plugin, topic, queue, from, env, wait, policy, run, allow } = args;
     let request = Deploy {
         topics: topic,
         queue,
-        from: from.unwrap_or_default(),
-        env: (env.len() > 0).then(|| env.collect()).transpose()?,
+        from,
+        env: env.variables()?,
+        allow,
         policy,
         run,
         ..plugin.as_deref().map_or(Ok(Deploy::default()), request_for)?

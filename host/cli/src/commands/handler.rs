@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 use verdict_http::model::LogLine;
 
-use super::{deploy, subscription};
+use super::{deploy, state, subscription};
 use crate::client::{Client, path};
 use crate::output::Output;
 
@@ -23,11 +23,13 @@ pub enum Command {
         #[arg(long)]
         follow: bool,
     },
+    /// Show what a handler has stored
+    State(state::Args),
     /// Go back to the previous code and options
     Rollback { name: String },
     #[command(flatten)]
     Subscription(subscription::Command),
-    /// Delete a handler and its progress; its dead letters stay
+    /// Delete a handler with its progress and state; its dead letters stay
     Delete { name: String },
 }
 
@@ -41,6 +43,7 @@ pub fn run(client: &Client, out: Output, command: Command) -> Result<()> {
         }
         Command::Describe { name } => out.describe(&client.get(&path("handlers", &name))?),
         Command::Logs { name, follow } => logs(client, out, &name, follow),
+        Command::State(args) => state::run(client, out, args),
         Command::Rollback { name } => {
             let deployed = client.trigger(&format!("{}/rollback", path("handlers", &name)))?;
             deploy::report(out, "rolled back", &deployed)

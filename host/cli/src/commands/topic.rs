@@ -25,6 +25,9 @@ pub enum Command {
         name: String,
         #[command(flatten)]
         options: TopicOptions,
+        /// Add partitions even if that moves keys away from a handler's state
+        #[arg(long)]
+        force: bool,
     },
     /// Delete a topic and its messages
     Delete { name: String },
@@ -42,8 +45,9 @@ pub fn run(client: &Client, out: Output, command: Command) -> Result<()> {
             out.list(&client.get::<Vec<Value>>("/v1/topics")?, &columns)
         }
         Command::Describe { name } => out.describe(&client.get(&path("topics", &name))?),
-        Command::Alter { name, options } => {
-            let topic: Value = client.send(Method::PATCH, &path("topics", &name), &options)?;
+        Command::Alter { name, options, force } => {
+            let target = format!("{}?force={force}", path("topics", &name));
+            let topic: Value = client.send(Method::PATCH, &target, &options)?;
             out.done(&topic, format!("altered the topic {name}"))
         }
         Command::Delete { name } => super::delete(client, out, "topics", "topic", &name),

@@ -20,6 +20,7 @@ impl Apply<'_> {
         start: &Start,
     ) -> Result<Reply> {
         deployment.check()?;
+        self.check_grants(name, &deployment)?;
         let hash = deployment.plugin.hash.clone();
         let subscription = match self.state.catalog.handlers.named(name) {
             Some(handler) => self.replace(handler.id, deployment, start)?,
@@ -31,6 +32,17 @@ impl Apply<'_> {
             table
         });
         Ok(self.backlog(subscription))
+    }
+
+    /// A mistyped name should be heard of now, and not from every message.
+    fn check_grants(&self, name: &Name, Deployment { grants, .. }: &Deployment) -> Result<()> {
+        let catalog = &self.state.catalog;
+        for topic in grants.named_topics() {
+            catalog.topic(&name.sibling(topic))?.check_writable()?;
+        }
+        grants
+            .named_exchanges()
+            .try_for_each(|exchange| catalog.check_publishable(&name.vhost, exchange))
     }
 
     fn topics_of(&self, name: &Name, deployment: &Deployment) -> Result<Vec<TopicId>> {
@@ -91,6 +103,10 @@ impl Apply<'_> {
         match (&handler.deployment.source, &deployment.source) {
             (Source::Topics(_), Source::Topics(_)) => {
                 let topics = self.topics_of(name, &deployment)?;
+                let catalog = &self.state.catalog;
+                let mut left = catalog.partitions_of(&catalog.subscriptions[subscription]);
+                left.retain(|partition| !topics.contains(&partition.topic));
+                self.forget_state(id, left);
                 self.set_topics(subscription, topics, start);
                 self.state.catalog.subscriptions.edit(subscription).policy = deployment.policy;
             }
@@ -140,7 +156,10 @@ impl Apply<'_> {
 
     pub fn delete_handler(&mut self, name: &Name) -> Result<Reply> {
         let &Handler { id, subscription, .. } = self.state.catalog.handler(name)?;
-        if self.state.catalog.subscriptions[subscription].owner == Some(id) {
+        let read = &self.state.catalog.subscriptions[subscription];
+        let (owned, dead) = (read.owner == Some(id), read.dead);
+        self.forget_state(id, self.state.catalog.partitions_of(read).into_iter().chain([dead]));
+        if owned {
             self.remove_subscription(subscription)?;
         }
         self.state.catalog.handlers.remove(name);

@@ -3,6 +3,7 @@
 
 mod dead_letters;
 mod groups;
+mod handler_state;
 mod handlers;
 mod queues;
 mod settle;
@@ -46,9 +47,13 @@ impl Apply<'_> {
             }
             Command::Trim { partition, start } => return self.trim(partition, start),
             Command::Assign { subscription, owners } => return self.assign(subscription, owners),
-            Command::Settle { subscription, partition, epoch, sequence, outcomes } => {
-                return self.settle(subscription, partition, (epoch, sequence), outcomes);
+            Command::Settle { subscription, partition, epoch, sequence, outcomes, yielded } => {
+                return self.settle(subscription, partition, (epoch, sequence), outcomes, yielded);
             }
+            Command::SweepState { handler, partition, from, before } => {
+                return self.sweep_state(handler, partition, from, before);
+            }
+            Command::Barrier => return Ok(Reply::Done),
             Command::Redrive { name, offsets } => return self.redrive(&name, offsets),
             Command::PurgeDead { name, offsets } => return self.purge_dead(&name, offsets),
             Command::ChangeGroup { name, change } => return self.change_group(name, *change),
@@ -65,8 +70,8 @@ impl Apply<'_> {
             Command::CreateTopic { name, partitions, settings } => {
                 self.create_topic(&name, partitions, settings)
             }
-            Command::AlterTopic { name, partitions, settings } => {
-                self.alter_topic(&name, partitions, settings)
+            Command::AlterTopic { name, partitions, settings, force } => {
+                self.alter_topic(&name, partitions, settings, force)
             }
             Command::DeleteTopic { name } => self.delete_topic(&name),
             Command::CreateQueue { name, topics, policy, start } => {

@@ -1,7 +1,7 @@
 //! Commands that record verdicts, and the epochs that decide whose verdicts count.
 
 use super::Apply;
-use crate::{Error, Event, Fate, Outcome, PartitionId, Reply, Result, SubscriptionId};
+use crate::{Error, Event, Fate, Outcome, PartitionId, Reply, Result, SubscriptionId, Yield};
 
 const EPOCH_OVER: Error = Error::Stale("the partition was reassigned, replayed or deleted");
 
@@ -28,6 +28,7 @@ impl Apply<'_> {
         id: PartitionId,
         (epoch, sequence): (u64, u64),
         outcomes: Vec<Outcome>,
+        yielded: Option<Yield>,
     ) -> Result<Reply> {
         let partition = self.state.partitions.get_mut(&id);
         let progress = partition.and_then(|p| p.progress.get_mut(&subscription));
@@ -52,7 +53,11 @@ impl Apply<'_> {
         }
         self.emit(Event::Settled(subscription, id));
         self.bury(subscription, letters)?;
-        // A queue that was deleted since the routing gets nothing, as if it had gone just after.
+        if let Some(Yield { handler, emits, writes }) = yielded {
+            self.write_state(handler, &writes)?;
+            copies.extend(emits);
+        }
+        // A topic that was deleted since the routing gets nothing, as if it had gone just after.
         copies.into_iter().for_each(|(partition, copy)| _ = self.publish(partition, copy));
         Ok(Reply::Done)
     }

@@ -54,10 +54,14 @@ impl Apply<'_> {
         name: &Name,
         partitions: u32,
         settings: TopicSettings,
+        force: bool,
     ) -> Result<Reply> {
         let topic = self.state.catalog.topic(name)?;
         let (id, had) = (topic.id, topic.partitions);
         topic.check_change(partitions, &settings)?;
+        if partitions > had && !force {
+            self.check_no_state_on(topic)?;
+        }
 
         let readers = self.state.partitions[&topic.partition(0)?].readers().collect_vec();
         for index in had..partitions {
@@ -109,6 +113,7 @@ impl Apply<'_> {
         let Some(topic) = topics.remove(&topics[id].name.clone()) else { return };
         for partition in topic.partition_ids().filter_map(|id| self.state.partitions.remove(&id)) {
             partition.dead.into_iter().for_each(|dead| dead.discard(self.tables));
+            partition.states.into_values().for_each(|state| state.discard(self.tables));
             partition.producers.into_iter().for_each(|known| known.discard(self.tables));
         }
         // A group that commits on a queue's topic makes it ordinary.

@@ -53,6 +53,10 @@ pub enum Offer {
     Nothing(Option<Timestamp>),
 }
 
+fn overlaps(handler: Option<&Handler>) -> bool {
+    handler.is_none_or(|handler| handler.deployment.concurrency() > 1)
+}
+
 impl<'a> Dispatcher<'a> {
     pub fn state(&self) -> &'a State {
         self.state
@@ -170,7 +174,8 @@ impl<'a> Dispatcher<'a> {
             let (order, pushed) = (self.limits(id).order, consumer.pushed);
             let (in_turn, max) = (handler.is_some(), if probe { 1 } else { max });
             let passable = &if in_turn { self.passable(id) } else { Vec::new() }[..];
-            let want = Want { order, in_turn, pushed, passable, max, now };
+            let want =
+                Want { order, in_turn, overlaps: overlaps(handler), pushed, passable, max, now };
             let (pick, alone_for) = self.pick_with_suspects_apart(id, want, consumer)?;
             if let Pick::Nothing(time) = pick {
                 soonest = Timestamp::soonest(soonest, time);
@@ -225,8 +230,9 @@ impl<'a> Dispatcher<'a> {
             recovered_end: self.recovered_ends.get(&partition).copied().unwrap_or(0),
             policy,
             in_turn: handler.is_some(),
+            overlaps: overlaps(handler),
             may_meet_held_keys: policy.order == Order::Key
-                && handler.is_some()
+                && !overlaps(handler)
                 && waited.is_none()
                 && self.track(partition)?.progress.waiting.has_keys(),
             waited,

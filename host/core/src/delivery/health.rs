@@ -161,7 +161,15 @@ impl Dispatcher<'_> {
         for id in self.partitions() {
             let track = self.track(id)?;
             let (order, passable) = (self.limits(id).order, &self.passable(id)[..]);
-            let want = Want { order, in_turn: true, pushed: false, passable, max: 1, now };
+            let want = Want {
+                order,
+                in_turn: true,
+                overlaps: false,
+                pushed: false,
+                passable,
+                max: 1,
+                now,
+            };
             let lane = self.lane(id);
             if !lane.proposed.is_empty() || !matches!(lane.pick(track, want)?, Pick::Nothing(_)) {
                 return Ok(());

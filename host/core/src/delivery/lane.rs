@@ -3,12 +3,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use rangemap::{RangeMap, RangeSet};
 
 use crate::progress::{Progress, count_offsets, take_offsets};
-use crate::{Attempts, KeyHash, Offset, Order, Result, Tables, Timestamp, Until, Waiting};
+use crate::{
+    Attempts, HandlerId, KeyHash, Offset, Order, Result, StateWrite, Tables, Timestamp, Until,
+    Waiting,
+};
 
 /// How many unread messages are lined up by key at once, for consumers that need that.
 const LINE_UP: u64 = 1024;
@@ -38,6 +42,7 @@ pub(super) struct Proposed {
     pub offsets: Vec<Range<Offset>>,
     /// It changes the waitlist, which ordered delivery must see before it goes on.
     pub holds_order: bool,
+    pub writes: Option<(HandlerId, Arc<[StateWrite]>)>,
 }
 
 /// The durable side of a lane.
@@ -52,6 +57,8 @@ pub(super) struct Track<'a> {
 pub(super) struct Want<'a> {
     pub order: Order,
     pub in_turn: bool,
+    /// It works on several leases, or on all messages of one, at once.
+    pub overlaps: bool,
     /// What was returned keeps its place, so retries never give way to unread messages.
     pub pushed: bool,
     /// Waiting messages that no longer hold back their key.
@@ -161,7 +168,7 @@ impl Lane {
         let unread = || {
             let max = match want.order {
                 Order::Key if self.unread_leases > 0 || self.awaits_waitlist() => 0,
-                Order::Key if !want.in_turn => LINE_UP,
+                Order::Key if want.overlaps => LINE_UP,
                 _ => want.max,
             };
             let offsets = take_offsets(self.free_unread(track, track.end), max)?;

@@ -69,6 +69,8 @@ pub struct Lease {
     pub(super) policy: Policy,
     /// The holder takes them one after another, so it can be trusted with a run of ordered ones.
     pub(super) in_turn: bool,
+    /// The holder works on several leases, or on all messages of one, at once.
+    pub(super) overlaps: bool,
     /// Their attempts so far, if they come from the waitlist. Otherwise they are all unread.
     pub(super) waited: Option<Arc<BTreeMap<Offset, Attempts>>>,
     pub(super) may_meet_held_keys: bool,
@@ -91,8 +93,8 @@ impl Lease {
 
     /// A consumer that works on many messages at once may have only one of each key. So its unread
     /// messages are first lined up by key, and then it is leased the head of each line.
-    pub(super) fn lines_up(&self) -> bool {
-        self.policy.order == Order::Key && !self.in_turn && self.waited.is_none()
+    pub fn lines_up(&self) -> bool {
+        self.policy.order == Order::Key && self.overlaps && self.waited.is_none()
     }
 
     /// Which delivery of this message this is, from 1.

@@ -9,9 +9,11 @@ use crate::amqp::Cause;
 use crate::routing::MAX_FAN_OUT_BYTES;
 use crate::{
     Attempts, Batch, Fate, KeyHash, LeaseId, Offset, OnDead, Order, Outcome, PartitionId,
-    Timestamp, Until, Waiting,
+    Timestamp, Until, Waiting, Yield,
 };
 
+/// A dead-letter exchange can multiply a small report, so its verdicts are journaled in parts.
+pub(super) const LETTER_BYTES_PER_COMMAND: u64 = 16 << 20;
 const MAX_REASON_BYTES: usize = 1024;
 /// A TTL of zero means "only if a consumer is ready". This is a handler's time to get there.
 pub const SHORTEST_TTL: Duration = Duration::from_millis(20);
@@ -68,6 +70,9 @@ pub struct Report {
     pub(super) answered: bool,
     /// The last outcome is a handler's fault, for this reason.
     pub(super) fault: Option<String>,
+    letter_bytes: u64,
+    /// It counts only together with all the outcomes.
+    pub yielded: Option<Yield>,
 }
 
 pub struct Round {
@@ -80,17 +85,25 @@ pub struct Round {
 
 impl Report {
     fn new(lease: LeaseId) -> Report {
-        Report { lease, outcomes: Vec::new(), answered: false, fault: None }
+        Report {
+            lease,
+            outcomes: Vec::new(),
+            answered: false,
+            fault: None,
+            letter_bytes: 0,
+            yielded: None,
+        }
     }
 
     /// What its dead letters will add to the store.
     pub fn letter_bytes(&self) -> u64 {
-        self.outcomes.iter().map(Outcome::letter_bytes).sum()
+        self.letter_bytes
     }
 
-    /// Forgets its first dead letter, and everything after that.
-    pub fn stop_short_of_letters(&mut self) {
-        let kept = self.outcomes.iter().take_while(|outcome| outcome.letter_bytes() == 0).count();
+    /// Forgets the first outcome that would add to the store, and everything after that.
+    pub fn stop_short_of_additions(&mut self) {
+        let plain = self.outcomes.iter().take_while(|outcome| outcome.letter_bytes() == 0);
+        let kept = if self.yielded.take().is_some() { 0 } else { plain.count() };
         self.outcomes.truncate(kept);
         self.fault = None;
     }
@@ -252,7 +265,11 @@ impl Round {
         {
             last.offsets.end += 1;
         } else {
-            self.report.outcomes.push(Outcome { offsets: offset..offset + 1, fate });
+            let outcome = Outcome { offsets: offset..offset + 1, fate };
+            self.report.letter_bytes += self.report.outcomes.push_mut(outcome).letter_bytes();
+            // A handler's report may have to be journaled whole.
+            self.stopped |=
+                self.lease.in_turn && self.report.letter_bytes >= LETTER_BYTES_PER_COMMAND;
         }
     }
 

@@ -6,11 +6,9 @@ use itertools::Itertools;
 
 use super::lane::Proposed;
 use super::lease::Grant;
+use super::round::LETTER_BYTES_PER_COMMAND;
 use super::{Dispatcher, Lease, Report};
-use crate::{Command, Fate, LeaseId, Offset, Outcome, PartitionId, Result, Timestamp};
-
-/// A dead-letter exchange can multiply a small report, so its verdicts are journaled in parts.
-const LETTER_BYTES_PER_COMMAND: u64 = 16 << 20;
+use crate::{Command, Fate, LeaseId, Offset, Outcome, PartitionId, Result, Timestamp, Yield};
 
 impl Dispatcher<'_> {
     /// What is left of a lease that was given for a time, if anything is.
@@ -30,6 +28,12 @@ impl Dispatcher<'_> {
     /// Proposes the outcomes whose messages are still in the lease, and returns their offsets.
     pub fn settle(&mut self, report: Report, now: Timestamp) -> Result<Vec<Range<Offset>>> {
         let Some(grant) = self.ledger.grants.get_mut(&report.lease) else { return Ok(Vec::new()) };
+        let is_open = |outcome: &Outcome| grant.open.gaps(&outcome.offsets).next().is_none();
+        if report.yielded.is_some() && !report.outcomes.iter().all(is_open) {
+            // An operator took a message, and later calls may have read what its call wrote.
+            self.release(report.lease, 0..Offset::MAX);
+            return Ok(Vec::new());
+        }
         let faulted_offsets = report.outcomes.last().map(|last| last.offsets.clone());
         let mut outcomes = Vec::with_capacity(report.outcomes.len());
         for Outcome { offsets, fate } in report.outcomes {
@@ -51,7 +55,11 @@ impl Dispatcher<'_> {
         let fault = report.fault.and_then(|reason| {
             Some((outcomes.pop_if(|last| Some(&last.offsets) == faulted_offsets.as_ref())?, reason))
         });
-        self.propose(lease.partition, outcomes, lease.in_turn && lease.waited.is_some())?;
+        let drains_waitlist = !lease.overlaps && lease.waited.is_some();
+        match report.yielded {
+            None => self.propose(lease.partition, outcomes, drains_waitlist)?,
+            some => self.propose_together(lease.partition, outcomes, some, drains_waitlist)?,
+        }
         if let Some((outcome, reason)) = fault {
             self.note_fault(&holder, &lease, outcome, reason, now)?;
         }
@@ -72,7 +80,7 @@ impl Dispatcher<'_> {
                 bytes += outcome.letter_bytes();
                 bytes < LETTER_BYTES_PER_COMMAND
             });
-            self.propose_together(partition, part.collect(), drains_waitlist)?;
+            self.propose_together(partition, part.collect(), None, drains_waitlist)?;
         }
         Ok(())
     }
@@ -81,6 +89,7 @@ impl Dispatcher<'_> {
         &mut self,
         partition: PartitionId,
         outcomes: Vec<Outcome>,
+        yielded: Option<Yield>,
         drains_waitlist: bool,
     ) -> Result<()> {
         let progress = self.track(partition)?.progress;
@@ -90,6 +99,7 @@ impl Dispatcher<'_> {
             offsets: outcomes.iter().map(|outcome| outcome.offsets.clone()).collect(),
             holds_order: drains_waitlist
                 || outcomes.iter().any(|o| matches!(o.fate, Fate::Wait(_))),
+            writes: yielded.as_ref().map(|yielded| (yielded.handler, yielded.writes.clone())),
         });
         let (subscription, epoch) = (self.subscription.id, progress.epoch);
         self.outbox.proposals.push(Command::Settle {
@@ -98,6 +108,7 @@ impl Dispatcher<'_> {
             epoch,
             sequence,
             outcomes,
+            yielded,
         });
         Ok(())
     }

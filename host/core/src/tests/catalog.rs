@@ -80,7 +80,8 @@ fn deleting_everything_frees_every_table_row() {
 fn new_partitions_are_read_from_their_start() {
     let mut rig = Rig::with_queue(1, Policy::new(Order::None));
     let settings = TopicSettings::default();
-    rig.commit(Command::AlterTopic { name: "t".into(), partitions: 3, settings }).unwrap();
+    rig.commit(Command::AlterTopic { name: "t".into(), partitions: 3, settings, force: false })
+        .unwrap();
     rig.commit(rig.append(2, "")).unwrap();
     assert_eq!(rig.lease(&rig.puller("p"), 10).unwrap().partition.index, 2);
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use verdict_node::HandlerInfo;
-use verdict_node::rules::{Deployment, Policy, Source, TopicStreams};
+use verdict_node::rules::{Deployment, Grants, Policy, Source, TopicStreams};
+use verdict_node::{HandlerInfo, StateSize};
 use verdict_runtime::{GroupStatus, Line, Origin};
 
 use super::{
-    Amount, Limit, MessageCounts, PolicyOptions, Progress, Size, Span, Start, rfc3339, set,
+    Amount, Limit, MessageCounts, PolicyOptions, Progress, Rate, Size, Span, Start, rfc3339, set,
 };
 use crate::error::{ApiError, Result};
 
@@ -26,22 +26,49 @@ pub struct Deploy {
     /// A queue to compete on, in place of topics.
     pub queue: Option<String>,
     /// Where to start on topics that it does not read yet: `earliest`, `latest`, an RFC 3339 time,
-    /// how long ago, or `group:NAME` for where that Kafka group stopped.
-    #[schema(value_type = String)]
-    pub from: Start,
+    /// how long ago, or `group:NAME` for where that Kafka group stopped. By default `earliest`, but
+    /// a handler that may call HTTP has to say so if there are messages.
+    #[schema(value_type = Option<String>)]
+    pub from: Option<Start>,
     /// Replaces all of the guest's environment. Values are never shown again.
     pub env: Option<BTreeMap<String, String>>,
     pub policy: PolicyOptions,
     pub run: RunOptions,
+    pub allow: GrantOptions,
+}
+
+/// Each list replaces the one that the handler had, and `none` in it stands for nothing.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema, clap::Args)]
+#[serde(deny_unknown_fields)]
+#[command(about = None, long_about = None, next_help_heading = "Grants (each can be repeated, replaces its earlier list, and takes `none`)")]
+pub struct GrantOptions {
+    /// A topic that it may emit to; a `*` at the end stands for anything
+    #[arg(long = "allow-emit", id = "allow-emit", value_name = "TOPIC")]
+    pub emit: Option<Vec<String>>,
+    /// An exchange that it may route through; the default one is `amq.default`
+    #[arg(long = "allow-route", id = "allow-route", value_name = "EXCHANGE")]
+    pub route: Option<Vec<String>>,
+    /// A host that it may call, on port 80 or 443 unless one is given. `*.example.com` and `*`
+    /// reach only public addresses
+    #[arg(long = "allow-http", id = "allow-http", value_name = "HOST[:PORT]")]
+    pub http: Option<Vec<String>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 #[command(next_help_heading = "Running")]
 pub struct RunOptions {
-    /// Calls that can run at once [default: one per core, at most one per partition]
+    /// Calls that can compute at once [default: one per core, at most one per partition]
     #[arg(long, value_name = "N")]
     pub streams: Option<u32>,
+    /// Calls that each stream can have waiting, as far as the order allows [default: 1, or 32 with
+    /// an HTTP grant]
+    #[arg(long, value_name = "N")]
+    pub concurrency: Option<u32>,
+    /// The most calls a second, retries and redrives included, or `none` [default: none]
+    #[arg(long, value_name = "N")]
+    #[schema(value_type = Option<Amount>)]
+    pub rate: Option<Limit<Rate>>,
     /// The strategy that gives partitions to streams: `sticky` or `range` [default: sticky]
     #[arg(long, value_name = "NAME")]
     pub assignor: Option<String>,
@@ -53,6 +80,14 @@ pub struct RunOptions {
     #[arg(long, value_name = "SIZE")]
     #[schema(value_type = Option<Amount>)]
     pub memory: Option<Size>,
+    /// The most state that it may keep for one partition [default: 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    #[schema(value_type = Option<Amount>)]
+    pub state_limit: Option<Size>,
+    /// How long a state entry lasts after it was last set, or `none` [default: none]
+    #[arg(long, value_name = "DURATION")]
+    #[schema(value_type = Option<String>)]
+    pub state_ttl: Option<Limit<Span>>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -85,6 +120,11 @@ pub struct HandlerView {
     pub counts: MessageCounts,
     pub policy: PolicyOptions,
     pub run: RunOptions,
+    pub allow_emit: Vec<String>,
+    pub allow_route: Vec<String>,
+    pub allow_http: Vec<String>,
+    pub state_entries: u64,
+    pub state_bytes: u64,
     /// Only when one handler is described.
     #[serde(flatten)]
     pub progress: Option<Progress>,
@@ -106,7 +146,7 @@ pub struct LogQuery {
 pub struct LogLine {
     pub number: u64,
     pub time: String,
-    /// `stdout`, `stderr`, or `broker` for a fault.
+    /// `stdout`, `stderr`, or `broker` for a fault or a refusal.
     pub source: String,
     /// The message that the handler was called with.
     pub topic: String,
@@ -145,14 +185,33 @@ impl Deploy {
         set(&mut deployment.assignor, self.run.assignor);
         set(&mut deployment.timeout, self.run.timeout.map(Limit::duration));
         set(&mut deployment.memory_bytes, self.run.memory.map(|size| size.0));
+        set(&mut deployment.concurrency, self.run.concurrency.map(Some));
+        set(&mut deployment.rate, self.run.rate.map(|rate| rate.0.map(|rate| rate.0)));
+        set(&mut deployment.state_bytes, self.run.state_limit.map(|size| size.0));
+        set(&mut deployment.state_ttl, self.run.state_ttl.map(Limit::duration));
+        deployment.grants = self.allow.over(deployment.grants);
         deployment
     }
 }
 
+impl GrantOptions {
+    pub fn over(self, Grants { emit, route, http }: Grants) -> Grants {
+        let over = |new: Option<Vec<String>>, old| {
+            new.map_or(old, |new| new.into_iter().filter(|name| name != "none").collect())
+        };
+        Grants {
+            emit: over(self.emit, emit),
+            route: over(self.route, route),
+            http: over(self.http, http),
+        }
+    }
+}
+
 impl HandlerView {
-    pub(crate) fn new(info: HandlerInfo, status: GroupStatus) -> HandlerView {
+    pub(crate) fn new(info: HandlerInfo, status: GroupStatus, stored: &[StateSize]) -> HandlerView {
         let HandlerInfo { handler, subscription, suspension } = info;
         let deployment = handler.deployment;
+        let concurrency = Some(deployment.concurrency());
         let state = match &suspension {
             _ if handler.paused || subscription.paused => "paused",
             Some(_) => "suspended",
@@ -180,23 +239,35 @@ impl HandlerView {
                 assignor: subscription.subscription.owner.map(|_| deployment.assignor),
                 timeout: Limit::of(deployment.timeout),
                 memory: Some(Size(deployment.memory_bytes)),
+                concurrency,
+                rate: Some(Limit(deployment.rate.map(Rate))),
+                state_limit: Some(Size(deployment.state_bytes)),
+                state_ttl: Limit::of(deployment.state_ttl),
             },
+            allow_emit: deployment.grants.emit,
+            allow_route: deployment.grants.route,
+            allow_http: deployment.grants.http,
+            state_entries: stored.iter().map(|size| size.entries).sum(),
+            state_bytes: stored.iter().map(|size| size.bytes).sum(),
             progress: None,
         }
     }
 }
 
+pub fn source_name(origin: Origin) -> &'static str {
+    match origin {
+        Origin::Stdout => "stdout",
+        Origin::Stderr => "stderr",
+        Origin::Broker => "broker",
+    }
+}
+
 impl From<Line> for LogLine {
     fn from(line: Line) -> LogLine {
-        let source = match line.origin {
-            Origin::Stdout => "stdout",
-            Origin::Stderr => "stderr",
-            Origin::Broker => "broker",
-        };
         LogLine {
             number: line.number,
             time: rfc3339(line.time),
-            source: source.into(),
+            source: source_name(line.origin).into(),
             topic: line.topic.to_string(),
             partition: line.partition,
             offset: line.offset,

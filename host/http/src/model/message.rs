@@ -11,7 +11,11 @@ use verdict_node::{Header, Message, NewMessage};
 
 use super::{Amount, Size, Span};
 use crate::error::{ApiError, Result};
-use crate::key_field::text_of;
+use crate::extract;
+use crate::key_field::{key_of, text_of};
+use crate::lines::Lines;
+
+const MAX_KEY_FIELD_BYTES: usize = 255;
 
 /// The longest line or body that can hold one message, with room for base64 or escapes.
 pub fn longest_line(max_message_bytes: u64) -> u64 {
@@ -177,6 +181,55 @@ pub(crate) fn decode_base64(field: &str, base64: &str) -> Result<Vec<u8>> {
     bytes.map_err(|error| ApiError::invalid(format!("{field}_base64 is not base64: {error}")))
 }
 
+impl LineFormat {
+    pub(crate) fn check(self, key_field: Option<&str>) -> Result<()> {
+        match key_field {
+            Some(_) if self == LineFormat::Messages => {
+                Err(ApiError::invalid("a key field is only for lines that are values"))
+            }
+            Some(field) if field.len() > MAX_KEY_FIELD_BYTES => {
+                Err(ApiError::invalid("a key field can have at most 255 bytes"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Lends the message that a line stands for to `publish`.
+    #[inline]
+    pub(crate) fn read(
+        self,
+        line: &[u8],
+        key_field: Option<&str>,
+        publish: impl FnOnce(NewMessage<'_>) -> Result<()>,
+    ) -> Result<()> {
+        if self == LineFormat::Messages {
+            return extract::parse::<MessageInput<'_>>(line)?.with(publish);
+        }
+        let key = key_field.map(|field| key_of(line, field)).transpose()?;
+        let key = key.as_deref().map(str::as_bytes);
+        publish(NewMessage { key, value: Some(line), ..NewMessage::default() })
+    }
+}
+
+/// Reads a whole file as publishing would, and shows `each` every message with its line's number.
+pub fn each_message(
+    file: &[u8],
+    format: LineFormat,
+    key_field: Option<&str>,
+    mut each: impl FnMut(u64, NewMessage<'_>),
+) -> Result<(), String> {
+    format.check(key_field).map_err(|error| error.failure.error)?;
+    let mut lines = Lines::new(1, usize::MAX);
+    let mut read = |number, line: &[u8]| {
+        format.read(line, key_field, |message| {
+            each(number, message);
+            Ok(())
+        })
+    };
+    let read = lines.feed(file, &mut read).and_then(|()| lines.finish(&mut read));
+    read.map_err(|error| format!("line {}: {}", lines.number, error.failure.error))
+}
+
 impl MessageInput<'_> {
     /// Decodes the message, and lends it to `publish`.
     pub(crate) fn with<T>(&self, publish: impl FnOnce(NewMessage<'_>) -> Result<T>) -> Result<T> {
@@ -203,6 +256,14 @@ fn text_or_base64(bytes: Option<&[u8]>) -> (Option<Option<Cow<'_, str>>>, Option
     match bytes.map(str::from_utf8).transpose() {
         Ok(text) => (Some(text.map(Cow::Borrowed)), None),
         Err(_) => (None, bytes.map(|bytes| BASE64_STANDARD.encode(bytes))),
+    }
+}
+
+/// Puts those in a JSON object, as `field` or `<field>_base64`.
+pub fn insert_bytes(object: &mut serde_json::Value, field: &str, bytes: Option<&[u8]>) {
+    match text_or_base64(bytes) {
+        (_, Some(base64)) => object[format!("{field}_base64")] = base64.into(),
+        (text, None) => object[field] = text.flatten().into(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use verdict_node::TopicInfo;
 use verdict_node::rules::{Role, TopicSettings};
 
@@ -28,6 +28,15 @@ pub struct TopicOptions {
     #[arg(long, value_name = "SIZE")]
     #[schema(value_type = Option<Amount>)]
     pub segment_bytes: Option<Size>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct AlterQuery {
+    /// Add partitions even if a handler has state for the topic.
+    #[serde(default)]
+    pub force: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -12,9 +12,10 @@ use verdict_node::rules::Timestamp;
 
 /// A plain number, or text such as `30s`, `16MiB`, or `none` to lift a limit.
 #[derive(Deserialize, ToSchema)]
-#[serde(untagged, expecting = "expected a whole number, or text such as \"30s\" or \"16MiB\"")]
+#[serde(untagged, expecting = "expected a number, or text such as \"30s\" or \"16MiB\"")]
 pub enum Amount {
     Number(u64),
+    Fraction(f64),
     Text(String),
 }
 
@@ -23,6 +24,7 @@ fn parse<'de, T: FromStr<Err: fmt::Display>, D: Deserializer<'de>>(
 ) -> Result<T, D::Error> {
     let text = match Amount::deserialize(input)? {
         Amount::Number(number) => number.to_string(),
+        Amount::Fraction(number) => number.to_string(),
         Amount::Text(text) => text,
     };
     text.parse().map_err(|error| serde::de::Error::custom(format!("{text:?}: {error}")))
@@ -35,6 +37,10 @@ pub struct Span(pub Duration);
 /// A number of bytes, such as `4096` or `16MiB`.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Size(pub u64);
+
+/// So many a second, which may be a fraction.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Rate(pub f64);
 
 /// A value, or `none`.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +64,15 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Size, Self::Err> {
         let size = text.parse::<ByteSize>().map_err(|_| "expected a size such as 4096 or 16MiB")?;
         Ok(Size(size.as_u64()))
+    }
+}
+
+impl FromStr for Rate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Rate, Self::Err> {
+        let rate = text.trim_end_matches("/s").parse().ok().filter(|rate: &f64| rate.is_finite());
+        rate.map(Rate).ok_or("expected calls a second, such as 100 or 0.5")
     }
 }
 
@@ -131,7 +146,16 @@ macro_rules! deserialize_by_parsing {
         }
     )*};
 }
-deserialize_by_parsing!(Span, Size, Start, Limit<Span>, Limit<Size>, Limit<u32>, Limit<u64>);
+deserialize_by_parsing!(
+    Span,
+    Size,
+    Start,
+    Limit<Rate>,
+    Limit<Span>,
+    Limit<Size>,
+    Limit<u32>,
+    Limit<u64>
+);
 
 pub(crate) fn rfc3339(time: Timestamp) -> String {
     let time = i64::try_from(time.0).ok().and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok());
@@ -146,7 +170,7 @@ pub(crate) fn set<T>(setting: &mut T, wanted: Option<T>) {
 }
 
 impl Limit<Span> {
-    pub(crate) fn duration(self) -> Option<Duration> {
+    pub fn duration(self) -> Option<Duration> {
         self.0.map(|span| span.0)
     }
 

@@ -8,14 +8,17 @@ use bytesize::ByteSize;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use verdict_node::HandlerInfo;
-use verdict_node::rules::{Command, Deployment, Name, Plugin, Policy, Source};
+use verdict_node::rules::{Command, Deployment, Name, Plugin, Policy, Source, StateKey};
 use verdict_runtime::{HANDLERS, HandlerCode, MAX_PLUGIN_BYTES, bundled};
 
 use super::wait_of;
 use crate::Api;
 use crate::error::{ApiError, Result};
-use crate::extract::{self, Named, Query, Vhost};
-use crate::model::{Deploy, Deployed, HandlerView, LogLine, LogQuery, decode_base64};
+use crate::extract::{self, Named, Path, Query, Vhost};
+use crate::model::{
+    Deploy, Deployed, HandlerView, LogLine, LogQuery, StatePage, StateQuery, StateSizeView,
+    decode_base64,
+};
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
@@ -23,11 +26,14 @@ pub fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(deploy_handler, describe_handler, delete_handler))
         .routes(routes!(roll_back_handler))
         .routes(routes!(handler_logs))
+        .routes(routes!(handler_state_sizes))
+        .routes(routes!(handler_state))
 }
 
 fn view(api: &Api, info: HandlerInfo) -> HandlerView {
     let status = api.runtime.status(info.handler.id);
-    HandlerView::new(info, status)
+    let stored = api.broker.state_sizes(&info.handler.name).unwrap_or_default();
+    HandlerView::new(info, status, &stored)
 }
 
 fn deployed(api: &Api, name: Name, messages: u64) -> Result<Json<Deployed>> {
@@ -80,7 +86,7 @@ async fn deploy_handler(
     if let Some(queue) = queue_policy(&api, &name, &base)? {
         base.policy = Policy { retry: base.policy.retry, ..queue };
     }
-    let from = request.from.0.clone();
+    let from = request.from.take().map(|from| from.0);
     let messages = api.runtime.deploy(&name, code, request.over(base), from).await?;
     deployed(&api, name, messages)
 }
@@ -148,4 +154,33 @@ async fn handler_logs(
     let lines =
         api.unless_stopping(api.runtime.logs(&name, query.from, wait_of(query.wait)?)).await?;
     Ok(Json(lines.into_iter().map(LogLine::from).collect()))
+}
+
+/// See how much state a handler has for each partition
+#[utoipa::path(get, path = "/v1/handlers/{name}/state", params(("name" = String, Path)),
+    responses((status = 200, body = Vec<StateSizeView>)))]
+async fn handler_state_sizes(
+    State(api): State<Api>,
+    Named(name): Named,
+) -> Result<Json<Vec<StateSizeView>>> {
+    Ok(Json(api.broker.state_sizes(&name)?.into_iter().map(StateSizeView::from).collect()))
+}
+
+/// Read a handler's state for one partition, a page at a time
+#[utoipa::path(get, path = "/v1/handlers/{name}/state/{topic}/{partition}",
+    params(("name" = String, Path), ("topic" = String, Path), ("partition" = u32, Path), StateQuery),
+    responses((status = 200, body = StatePage)))]
+async fn handler_state(
+    State(api): State<Api>,
+    Vhost(vhost): Vhost,
+    Path((name, topic, index)): Path<(String, String, u32)>,
+    Query(query): Query<StateQuery>,
+) -> Result<Json<StatePage>> {
+    let name = Name::new(&vhost, &name);
+    let partition =
+        api.broker.catalog(|catalog| catalog.topic(&name.sibling(&topic))?.partition(index))?;
+    let key = query.key_base64.map(|key| decode_base64("key", &key)).transpose()?;
+    let key = key.map(|key| StateKey::of(&key));
+    let (entries, next) = api.broker.state_entries(&name, partition, key, query.from).await?;
+    Ok(Json(StatePage::of(&topic, index, &entries, next)))
 }

@@ -13,14 +13,11 @@ use verdict_node::{NewMessage, Publisher};
 use crate::Api;
 use crate::error::{ApiError, Result};
 use crate::extract::{self, Named, Query};
-use crate::key_field::key_of;
 use crate::lines::Lines;
-use crate::model::{LineFormat, LinesQuery, MessageInput, Published, PublishedLines, longest_line};
+use crate::model::{LinesQuery, MessageInput, Published, PublishedLines, longest_line};
 
 /// How long buffered lines wait for more before they are committed.
 const LINGER: Duration = Duration::from_millis(2);
-/// This also bounds how deep the search for it goes.
-const MAX_KEY_FIELD_BYTES: usize = 255;
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(publish_message)).routes(routes!(publish_lines))
@@ -59,12 +56,7 @@ async fn publish_lines(
 ) -> Result<Json<PublishedLines>> {
     let mut chunks = body.into_data_stream();
     let result = async {
-        if query.format == LineFormat::Messages && query.key_field.is_some() {
-            return Err(ApiError::invalid("a key field is only for lines that are values"));
-        }
-        if query.key_field.as_ref().is_some_and(|field| field.len() > MAX_KEY_FIELD_BYTES) {
-            return Err(ApiError::invalid("a key field can have at most 255 bytes"));
-        }
+        query.format.check(query.key_field.as_deref())?;
         let limit = api.broker.config().max_message_bytes;
         let mut intake = Intake { publisher: api.broker.publisher(&name)?, query: &query, limit };
         let read = intake.read(&api, &mut chunks).await;
@@ -104,8 +96,8 @@ impl Intake<'_> {
             };
             let chunk = chunk.transpose().map_err(extract::cut_off)?;
             let fed = match &chunk {
-                Some(chunk) => lines.feed(chunk, |line| self.push(line)),
-                None => lines.finish(|line| self.push(line)),
+                Some(chunk) => lines.feed(chunk, |_, line| self.push(line)),
+                None => lines.finish(|_, line| self.push(line)),
             };
             fed.map_err(|mut error| {
                 error.failure.error.insert_str(0, &format!("line {}: ", lines.number));
@@ -125,16 +117,10 @@ impl Intake<'_> {
         if line.len() as u64 > longest_line(*limit) {
             return Err(verdict_node::Error::TooLarge { limit: *limit }.into());
         }
-        let mut push = |message: NewMessage<'_>| {
+        query.format.read(line, query.key_field.as_deref(), |message| {
             publisher
                 .push(NewMessage { partition: message.partition.or(query.partition), ..message })?;
             Ok(())
-        };
-        if query.format == LineFormat::Messages {
-            return extract::parse::<MessageInput<'_>>(line)?.with(push);
-        }
-        let key = query.key_field.as_ref().map(|field| key_of(line, field)).transpose()?;
-        let key = key.as_deref().map(str::as_bytes);
-        push(NewMessage { key, value: Some(line), ..NewMessage::default() })
+        })
     }
 }

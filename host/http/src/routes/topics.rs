@@ -9,8 +9,8 @@ use verdict_node::rules::{Command, TopicSettings};
 
 use crate::Api;
 use crate::error::Result;
-use crate::extract::{Input, Named, Vhost};
-use crate::model::{TopicOptions, TopicView};
+use crate::extract::{Input, Named, Query, Vhost};
+use crate::model::{AlterQuery, TopicOptions, TopicView};
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(list_topics)).routes(routes!(
@@ -51,18 +51,21 @@ async fn describe_topic(State(api): State<Api>, Named(name): Named) -> Result<Js
 }
 
 /// Change a topic's settings, or add partitions
-#[utoipa::path(patch, path = "/v1/topics/{name}", params(("name" = String, Path)),
+#[utoipa::path(patch, path = "/v1/topics/{name}", params(("name" = String, Path), AlterQuery),
     request_body = TopicOptions, responses((status = 200, body = TopicView)))]
 async fn alter_topic(
     State(api): State<Api>,
     Named(name): Named,
+    Query(AlterQuery { force }): Query<AlterQuery>,
     Input(options): Input<TopicOptions>,
 ) -> Result<Json<TopicView>> {
     let _changing = api.broker.changing().await;
     let topic = api.broker.catalog(|catalog| catalog.topic(&name).cloned())?;
     let partitions = options.partitions.unwrap_or(topic.partitions);
     let settings = options.over(topic.settings);
-    api.broker.commit(Command::AlterTopic { name: name.clone(), partitions, settings }).await?;
+    api.broker
+        .commit(Command::AlterTopic { name: name.clone(), partitions, settings, force })
+        .await?;
     describe_topic(State(api.clone()), Named(name)).await
 }
 

@@ -109,7 +109,12 @@ async fn alter(
             let topic = session.topic(name)?;
             check_writable(&topic)?;
             let settings = configs::topic_settings(edit(configs::set_on_topic(&topic.settings))?)?;
-            vec![Command::AlterTopic { name: topic.name, partitions: topic.partitions, settings }]
+            vec![Command::AlterTopic {
+                name: topic.name,
+                partitions: topic.partitions,
+                settings,
+                force: false,
+            }]
         }
         GROUP => alter_group(session, name, edit)?,
         _ => {

@@ -119,8 +119,12 @@ async fn grow(
         .check_change(partitions, &topic.settings)
         .map_err(|error| Failure::new(Code::InvalidPartitions, error))?;
     if !validate_only {
-        let command =
-            Command::AlterTopic { name: topic.name, partitions, settings: topic.settings };
+        let command = Command::AlterTopic {
+            name: topic.name,
+            partitions,
+            settings: topic.settings,
+            force: false,
+        };
         session.broker().commit(command).await?;
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! A guest's stdout and stderr. They collect here during a call, up to a limit, and never block.
+//! A guest's stdout and stderr, and why the broker refused it something. They collect here during
+//! a call, up to a limit, and never block.
 
 use std::io;
 use std::pin::Pin;
@@ -16,6 +17,8 @@ use crate::logs::Origin;
 
 /// For each of the two, in one call.
 const MAX_BYTES: usize = 64 << 10;
+/// A refusal may quote a name that the guest made up.
+const MAX_REFUSAL_BYTES: usize = 1024;
 
 #[derive(Clone, Default)]
 pub struct Output(Arc<Buffers>);
@@ -28,10 +31,12 @@ struct Buffers {
 }
 
 #[derive(Default)]
-pub struct Printed {
-    pub stdout: Vec<u8>,
-    pub stderr: Vec<u8>,
-    pub bytes_dropped: usize,
+struct Printed {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+    bytes_dropped: usize,
+    /// Only the call's first.
+    refusal: Option<String>,
 }
 
 #[derive(Clone)]
@@ -49,15 +54,37 @@ impl Output {
         !self.0.written.load(Ordering::Relaxed)
     }
 
-    pub fn take(&self) -> Printed {
+    /// Notes a refusal, which the guest might not pass on, and returns it as text.
+    pub fn refuse(&self, why: impl ToString) -> String {
+        let mut why = why.to_string();
+        why.truncate(why.floor_char_boundary(MAX_REFUSAL_BYTES));
+        self.0.printed.lock().refusal.get_or_insert_with(|| why.clone());
+        self.0.written.store(true, Ordering::Relaxed);
+        why
+    }
+
+    pub fn take(&self) -> Vec<(Origin, String)> {
+        if self.is_empty() {
+            return Vec::new();
+        }
         self.0.written.store(false, Ordering::Relaxed);
-        std::mem::take(&mut *self.0.printed.lock())
+        let Printed { stdout, stderr, bytes_dropped, refusal } =
+            std::mem::take(&mut *self.0.printed.lock());
+        let printed = [(Origin::Stdout, stdout), (Origin::Stderr, stderr)].into_iter();
+        let printed = printed.filter(|(_, bytes)| !bytes.is_empty());
+        let dropped = (bytes_dropped > 0)
+            .then(|| format!("dropped {bytes_dropped} more bytes that this call printed"));
+        let notes = dropped.into_iter().chain(refusal).map(|note| (Origin::Broker, note));
+        printed
+            .map(|(origin, bytes)| (origin, String::from_utf8_lossy(&bytes).into_owned()))
+            .chain(notes)
+            .collect()
     }
 }
 
 impl Pipe {
     fn push(&self, bytes: &[u8]) {
-        let Printed { stdout, stderr, bytes_dropped } = &mut *self.output.0.printed.lock();
+        let Printed { stdout, stderr, bytes_dropped, .. } = &mut *self.output.0.printed.lock();
         let buffer = if self.origin == Origin::Stdout { stdout } else { stderr };
         let kept = bytes.len().min(MAX_BYTES - buffer.len());
         buffer.extend(&bytes[..kept]);

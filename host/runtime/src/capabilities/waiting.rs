@@ -11,13 +11,13 @@ use super::Guest;
 
 impl Host for Guest {
     fn poll(&mut self, pollables: Vec<Resource<DynPollable>>) -> Result<Vec<u32>> {
-        self.leash.wait(unleashed::Host::poll(&mut self.resources, pollables))
+        self.leash.wait(unleashed::Host::poll(&mut self.resources, pollables))?
     }
 }
 
 impl HostPollable for Guest {
     fn block(&mut self, pollable: Resource<DynPollable>) -> Result<()> {
-        self.leash.wait(unleashed::HostPollable::block(&mut self.resources, pollable))
+        self.leash.wait(unleashed::HostPollable::block(&mut self.resources, pollable))?
     }
 
     fn ready(&mut self, pollable: Resource<DynPollable>) -> Result<bool> {

@@ -59,7 +59,7 @@ impl Flavor for Pieces<'_> {
 
 impl Entry {
     pub fn new(term: u64, index: u64, now: Timestamp, commands: &[Command]) -> Entry {
-        let batches = commands.iter().filter_map(Command::batch).map(|batch| &batch.bytes);
+        let batches = commands.iter().flat_map(Command::batches).map(|batch| &batch.bytes);
         let large = batches.filter(|bytes| bytes.len() >= LEND_BYTES).collect();
         let pieces = Pieces {
             large,

@@ -1,0 +1,80 @@
+//! Makes overlapping calls behave as if they ran one by one: the first to touch a state key keeps
+//! it until its verdict is proposed. Waiting for a key beats running again, which would repeat a
+//! call's requests, so only a deadlock does that.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::{Entry, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use verdict_node::rules::LeaseId;
+
+use crate::notebook::Place;
+
+/// Those of one handler. Each holder is a lease.
+#[derive(Clone, Default)]
+pub struct Locks(Arc<Mutex<Table>>);
+
+#[derive(Default)]
+struct Table {
+    holders: HashMap<Place, LeaseId>,
+    lines: HashMap<Place, VecDeque<(LeaseId, oneshot::Sender<()>)>>,
+    wanted: HashMap<LeaseId, Place>,
+}
+
+pub enum Turn {
+    Now,
+    Later(oneshot::Receiver<()>),
+    /// The holder is waiting, perhaps through others, for a key that the asker has.
+    Never,
+}
+
+impl Locks {
+    pub fn try_take(&self, asker: LeaseId, place: Place) -> bool {
+        *self.0.lock().holders.entry(place).or_insert(asker) == asker
+    }
+
+    /// Joins the line for a key. However that ends, the asker must [release](Self::release) it.
+    pub fn line_up(&self, asker: LeaseId, place: Place) -> Turn {
+        let Table { holders, lines, wanted } = &mut *self.0.lock();
+        let holder = *holders.entry(place).or_insert(asker);
+        if holder == asker {
+            return Turn::Now;
+        }
+        let mut chain = std::iter::successors(Some(holder), |held_up| {
+            holders.get(wanted.get(held_up)?).copied()
+        });
+        if chain.any(|holder| holder == asker) {
+            return Turn::Never;
+        }
+        let (sender, turn) = oneshot::channel();
+        lines.entry(place).or_default().push_back((asker, sender));
+        wanted.insert(asker, place);
+        Turn::Later(turn)
+    }
+
+    pub fn release(&self, holder: LeaseId, places: impl IntoIterator<Item = Place>) {
+        let Table { holders, lines, wanted } = &mut *self.0.lock();
+        for place in places {
+            let Entry::Occupied(mut held) = holders.entry(place) else { continue };
+            let Some(line) = lines.get_mut(&place) else {
+                if *held.get() == holder {
+                    held.remove();
+                }
+                continue;
+            };
+            if *held.get() != holder {
+                line.retain(|(waiter, _)| *waiter != holder);
+                wanted.remove(&holder);
+            } else if let Some((next, turn)) = line.pop_front() {
+                held.insert(next);
+                wanted.remove(&next);
+                let _ = turn.send(());
+            }
+            if line.is_empty() {
+                lines.remove(&place);
+            }
+        }
+    }
+}
