@@ -1,0 +1,2 @@
+// The broker provides these modules, so the bundler should not look for them.
+export default { external: [/^verdict:/] };

@@ -1,0 +1,21 @@
+import { emit } from "verdict:plugin/output@0.1.0";
+import type { Message, Verdict } from "verdict:plugin/types@0.1.0";
+
+const decoder = new TextDecoder();
+
+export function handle(message: Message): Verdict {
+  const text = decoder.decode(message.value);
+  if (!text.startsWith("{")) {
+    console.log(`rejecting offset ${message.offset}`);
+    return { tag: "reject", val: "not a JSON object" };
+  }
+  if (message.attempt === 1 && text.includes('"flaky"')) {
+    return { tag: "nack", val: { reason: "not ready yet" } };
+  }
+  try {
+    emit("processed", message.key, message.value, []);
+  } catch (error) {
+    return { tag: "nack", val: { reason: (error as Error).message } };
+  }
+  return { tag: "ack" };
+}
