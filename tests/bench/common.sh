@@ -64,7 +64,7 @@ prepare() {
   trap clean_up EXIT
 }
 
-# start_verdict amqp|kafka: sets $verdict_addr to where it serves that protocol.
+# start_verdict http|amqp|kafka: sets $verdict_addr to where it serves that protocol.
 start_verdict() {
   command -v "$verdict" >/dev/null || fail "no $verdict: run 'cargo build --release', or set VERDICT"
   start verdict "$verdict" serve --data "$scratch/verdict" \

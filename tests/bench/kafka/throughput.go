@@ -8,6 +8,7 @@ import (
 
 	"verdict/bench/clock"
 	"verdict/bench/command"
+	"verdict/bench/process"
 	"verdict/bench/report"
 )
 
@@ -25,8 +26,8 @@ type phase struct {
 
 // throughput fills a topic as fast as the broker confirms, and then reads it from the start.
 func throughput(t topic, o options) ([]report.Figure, error) {
-	broker := process(o.pid)
-	peak := broker.watchMemory()
+	broker := process.ID(o.pid)
+	peak := broker.WatchMemory()
 	written, produced, err := produce(t, o, broker)
 	if err != nil {
 		return nil, command.Blame("produce", err)
@@ -49,8 +50,8 @@ func throughput(t topic, o options) ([]report.Figure, error) {
 		add("Broker CPU to fetch", "ns/message", fetched.cost())
 		add("Broker CPU to produce and fetch", "ns/message", produced.cost()+fetched.cost())
 		memory := peak()
-		add("Peak anonymous memory", "MiB", float64(memory.anonymousKiB)/1024)
-		add("Peak resident memory", "MiB", float64(memory.residentKiB)/1024)
+		add("Peak anonymous memory", "MiB", float64(memory.AnonymousKiB)/1024)
+		add("Peak resident memory", "MiB", float64(memory.ResidentKiB)/1024)
 	}
 	// Near a whole core, it is the client that was measured.
 	add("Client CPU to produce", "% of a core", 100*float64(produced.clientCPU)/float64(produced.elapsed))
@@ -64,24 +65,24 @@ func (p phase) cost() float64 { return float64(p.brokerCPU) / float64(p.records)
 
 // timed runs work, and then waits for the disk. The wait is not timed, but the CPU that the broker
 // uses during it counts, as work put off is still work.
-func timed(broker process, work func() error) (p phase, err error) {
-	brokerBefore, err := broker.cpu()
+func timed(broker process.ID, work func() error) (p phase, err error) {
+	brokerBefore, err := broker.CPU()
 	if err != nil {
 		return p, err
 	}
-	start, clientBefore := clock.Now(), ownCPU()
+	start, clientBefore := clock.Now(), process.OwnCPU()
 	if err := work(); err != nil {
 		return p, err
 	}
-	p.elapsed, p.clientCPU = clock.Now()-start, ownCPU()-clientBefore
+	p.elapsed, p.clientCPU = clock.Now()-start, process.OwnCPU()-clientBefore
 	syscall.Sync()
-	brokerAfter, err := broker.cpu()
+	brokerAfter, err := broker.CPU()
 	p.brokerCPU = brokerAfter - brokerBefore
 	return p, err
 }
 
 // produce also returns how many records each partition holds.
-func produce(t topic, o options, broker process) (written []int, p phase, err error) {
+func produce(t topic, o options, broker process.ID) (written []int, p phase, err error) {
 	floods := make([]*flood, o.connections)
 	for i := range floods {
 		if floods[i], err = newFlood(t, o); err != nil {
@@ -119,7 +120,7 @@ func produce(t topic, o options, broker process) (written []int, p phase, err er
 }
 
 // fetch reads the topic several times if it is small, since CPU time comes in ticks of 10 ms.
-func fetch(t topic, o options, broker process, written []int) (p phase, err error) {
+func fetch(t topic, o options, broker process.ID, written []int) (p phase, err error) {
 	consumers := make([]*consumer, min(o.connections, t.partitions))
 	for i := range consumers {
 		if consumers[i], err = newConsumer(t); err != nil {

@@ -1,4 +1,5 @@
-package main
+// Package process reads what a process uses, on Linux.
+package process
 
 import (
 	"bytes"
@@ -9,14 +10,15 @@ import (
 	"time"
 )
 
-// A process is known by its id. The process 0 stands for none, and uses nothing.
-type process int
+// An ID names a process. The ID 0 stands for none, and uses nothing.
+type ID int
 
-type memory struct{ anonymousKiB, residentKiB int }
+// Memory is what it has in RAM.
+type Memory struct{ AnonymousKiB, ResidentKiB int }
 
-// cpu gives the user and system time of all its threads. It leaves out what the kernel's own
+// CPU gives the user and system time of all its threads. It leaves out what the kernel's own
 // threads do for it, such as writing back pages that it never synced.
-func (p process) cpu() (time.Duration, error) {
+func (p ID) CPU() (time.Duration, error) {
 	if p == 0 {
 		return 0, nil
 	}
@@ -30,27 +32,27 @@ func (p process) cpu() (time.Duration, error) {
 	return time.Duration(number(fields[userAt])+number(fields[systemAt])) * tick, nil
 }
 
-// memory is zero for a process that is gone, which cpu reports.
-func (p process) memory() (m memory) {
+// Memory is zero for a process that is gone, which CPU reports.
+func (p ID) Memory() (m Memory) {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p))
 	for line := range bytes.Lines(status) {
 		if rest, found := bytes.CutPrefix(line, []byte("RssAnon:")); found {
-			m.anonymousKiB = number(bytes.Fields(rest)[0])
+			m.AnonymousKiB = number(bytes.Fields(rest)[0])
 		} else if rest, found := bytes.CutPrefix(line, []byte("VmRSS:")); found {
-			m.residentKiB = number(bytes.Fields(rest)[0])
+			m.ResidentKiB = number(bytes.Fields(rest)[0])
 		}
 	}
 	return m
 }
 
-// watchMemory takes samples until peak is called, which gives the highest of each kind.
-func (p process) watchMemory() (peak func() memory) {
-	result := make(chan memory)
+// WatchMemory takes samples until peak is called, which gives the highest of each kind.
+func (p ID) WatchMemory() (peak func() Memory) {
+	result := make(chan Memory)
 	go func() {
-		var most memory
+		var most Memory
 		for tick := time.Tick(20 * time.Millisecond); ; {
-			m := p.memory()
-			most = memory{max(most.anonymousKiB, m.anonymousKiB), max(most.residentKiB, m.residentKiB)}
+			m := p.Memory()
+			most = Memory{max(most.AnonymousKiB, m.AnonymousKiB), max(most.ResidentKiB, m.ResidentKiB)}
 			select {
 			case result <- most:
 				return
@@ -58,10 +60,11 @@ func (p process) watchMemory() (peak func() memory) {
 			}
 		}
 	}()
-	return func() memory { return <-result }
+	return func() Memory { return <-result }
 }
 
-func ownCPU() time.Duration {
+// OwnCPU is the same as CPU, for this process and more precisely.
+func OwnCPU() time.Duration {
 	var usage syscall.Rusage
 	syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
