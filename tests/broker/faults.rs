@@ -181,7 +181,7 @@ fn a_guest_reaches_no_file_socket_or_host_variable() {
     broker.run("handler deploy h misbehave.wasm --topic t --env TOKEN=hunter2");
     broker.publish("t", [format!("explore {} {address}", file.display())]);
     broker.settled("h");
-    let report = r#"env=["TOKEN"] file=false tcp=false emit=false state=false"#;
+    let report = r#"env=["TOKEN"] file=false tcp=false emit=false state=true"#;
     assert_eq!(broker.rows("dead list h")[0]["reason"], report);
     assert!(listener.accept().is_err());
 

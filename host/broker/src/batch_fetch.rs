@@ -1,7 +1,6 @@
 //! Reading whole batches by offset from many partitions at once, as Kafka's consumers do.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -44,7 +43,7 @@ pub struct Slice {
 impl Broker {
     /// One slice for each partition.
     pub async fn fetch_batches(&self, fetch: BatchFetch) -> Result<Vec<Slice>> {
-        let (deadline, fetch) = (Instant::now() + fetch.wait, Arc::new(fetch));
+        let deadline = Instant::now() + fetch.wait;
         let topics = fetch.partitions.iter().map(|wanted| wanted.partition.topic).dedup();
         let listeners =
             topics.map(|id| self.shared.signals.listen(Subject::Topic(id))).collect_vec();
@@ -52,8 +51,8 @@ impl Broker {
             let changes = listeners.iter().map(|each| Box::pin(each.next_change())).collect_vec();
             let mut slices = self.shared.locate(&fetch)?;
             if slices.iter().any(|slice| !slice.caught_up) {
-                let fetch = fetch.clone();
-                slices = self.blocking(move |shared| shared.fill(&fetch, slices)).await?;
+                // What this thread has just read is in its processor's cache when it is sent.
+                slices = tokio::task::block_in_place(|| self.shared.fill(&fetch, slices))?;
             }
             let bytes: usize = slices.iter().flat_map(|slice| &slice.batches).map(Bytes::len).sum();
             let enough = bytes as u64 >= fetch.min_bytes || slices.iter().any(|s| !s.caught_up);

@@ -201,7 +201,8 @@ impl Claim {
         let (mut report, emits) = (round.take_report(), harvest.batches.take());
         // The caller keeps others from these keys until this returns, and no lane but their own
         // shows them what is proposed.
-        let must_wait = harvest.has_replies() || (self.lease.redriven && !writes.is_empty());
+        let must_wait =
+            harvest.has_replies() || writes.iter().any(|w| w.partition != self.lease.partition);
         let mut admission = Ok(None);
         if !emits.is_empty() || !writes.is_empty() || must_wait {
             writes.sort_unstable_by_key(|write| (write.partition, write.key));

@@ -25,6 +25,9 @@ const CHECKPOINT_TABLE_BYTES: usize = 8 << 20;
 /// Each partition that has been written costs a checkpoint two syncs. So each allows this much
 /// journal, if that is more, up to four times the usual.
 const JOURNAL_BYTES_PER_PARTITION: usize = 1 << 20;
+/// Handlers' state is written at random, so a checkpoint rewrites most of it however little has
+/// changed. The tables therefore get more memory, twice the size of the state, up to this.
+const MAX_STATE_CACHE_BYTES: u64 = 72 << 20;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Committer {
@@ -39,6 +42,8 @@ pub struct Committer {
     writing: Option<(JoinHandle<Result<Snapshot>>, u64)>,
     /// The last entry of the latest checkpoint whose thread has said that it is done.
     written: u64,
+    /// How much of tables in memory starts the next checkpoint.
+    table_limit: usize,
 }
 
 struct Backlog {
@@ -53,10 +58,10 @@ impl Backlog {
         Backlog { since: Instant::now(), journal_bytes: 0, table_bytes: 0, partitions: 0 }
     }
 
-    fn exceeds(&self, times: usize) -> bool {
+    fn exceeds(&self, times: usize, table_limit: usize) -> bool {
         let allowed = (self.partitions * JOURNAL_BYTES_PER_PARTITION)
             .clamp(CHECKPOINT_JOURNAL_BYTES, 4 * CHECKPOINT_JOURNAL_BYTES);
-        self.journal_bytes >= times * allowed || self.table_bytes >= times * CHECKPOINT_TABLE_BYTES
+        self.journal_bytes >= times * allowed || self.table_bytes >= times * table_limit
     }
 
     fn time_left(&self) -> Duration {
@@ -85,6 +90,7 @@ impl Committer {
             backlog,
             writing: None,
             written: 0,
+            table_limit: CHECKPOINT_TABLE_BYTES,
         })
     }
 
@@ -199,11 +205,14 @@ impl Committer {
     }
 
     fn keep_checkpoints_going(&mut self) -> Result<()> {
-        let must_wait = self.backlog.as_ref().is_some_and(|backlog| backlog.exceeds(2));
+        let must_wait =
+            self.backlog.as_ref().is_some_and(|backlog| backlog.exceeds(2, self.table_limit));
         if must_wait || self.writing.as_ref().is_some_and(|(_, index)| *index == self.written) {
             self.finish_checkpoint()?;
         }
-        let due = |backlog: &Backlog| backlog.exceeds(1) || backlog.time_left().is_zero();
+        let due = |backlog: &Backlog| {
+            backlog.exceeds(1, self.table_limit) || backlog.time_left().is_zero()
+        };
         if self.writing.is_none() && self.backlog.as_ref().is_some_and(due) {
             self.start_checkpoint();
         }
@@ -214,6 +223,10 @@ impl Committer {
         let mut engine = self.shared.engine.lock();
         let (state, tables) = engine.durable_parts();
         let index = state.applied;
+        let stored = state.partitions.values().flat_map(|partition| partition.states.values());
+        let state_cache =
+            stored.map(|stored| 2 * stored.bytes).sum::<u64>().min(MAX_STATE_CACHE_BYTES);
+        self.table_limit = CHECKPOINT_TABLE_BYTES + state_cache as usize;
         let checkpoint = Checkpoint::take(state, tables);
         drop(engine);
         let logs = self.scribe.unsynced();

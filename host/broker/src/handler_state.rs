@@ -18,14 +18,11 @@ pub struct StateSize {
 }
 
 impl Claim {
-    /// The partition whose state goes with a message, which for a redriven one is not the lease's.
+    /// The partition whose state a redriven message has.
     pub fn home_of(&self, message: &Message<'_>) -> Result<PartitionId> {
-        match self.lease.redriven {
-            true => self.shared.dispatch(self.lease.subscription, |d, _| {
-                Ok(d.home_of(message.topic, message.partition))
-            }),
-            false => Ok(self.lease.partition),
-        }
+        self.shared.dispatch(self.lease.subscription, |d, _| {
+            Ok(d.home_of(message.topic, message.partition))
+        })
     }
 
     /// The latest entry for a key that no one else may change meanwhile, and the bytes that its
@@ -46,13 +43,15 @@ impl Claim {
             );
             match whereabouts {
                 Whereabouts::Known(entry) => return Ok((entry, bytes)),
-                Whereabouts::Row(row) => {
-                    let lookup = engine.tables().look_up(row);
+                Whereabouts::Stored(rows) => {
+                    let bucket = engine.tables().look_up(rows.bucket);
                     drop(engine);
-                    return Ok((
-                        self.shared.checked(lookup.finish())?.map(StateEntry::from_row),
-                        bytes,
-                    ));
+                    let read = |row| {
+                        let lookup = self.shared.engine.lock().tables().look_up(row);
+                        lookup.finish()
+                    };
+                    let entry = bucket.finish().and_then(|bucket| rows.entry_in(bucket, read));
+                    return Ok((self.shared.checked(entry)?, bytes));
                 }
                 Whereabouts::Unsettled => {
                     drop(engine);

@@ -2,7 +2,7 @@
 //! two cannot fill the same room, but none waits for another's sync.
 
 use std::collections::hash_map::{Entry, HashMap};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use verdict_core::SubscriptionId;
@@ -19,15 +19,21 @@ pub struct Amount {
 type Shares = HashMap<SubscriptionId, Amount>;
 
 /// Room that counts as filled for as long as this lives. It is dropped as its messages are applied.
-pub type Reservation = Arc<Shares>;
+pub struct Reservation {
+    shares: Shares,
+    totals: Arc<parking_lot::Mutex<Shares>>,
+}
 
 #[derive(Default)]
-pub struct Reservations(Arc<Mutex<Vec<Weak<Shares>>>>);
+pub struct Reservations {
+    turn: Arc<Mutex<()>>,
+    totals: Arc<parking_lot::Mutex<Shares>>,
+}
 
 /// While this lives, no one else is given room.
 pub struct Turn {
     broker: Broker,
-    earlier: OwnedMutexGuard<Vec<Weak<Shares>>>,
+    _turn: OwnedMutexGuard<()>,
     rooms: HashMap<SubscriptionId, Room>,
     taken: Shares,
 }
@@ -61,21 +67,18 @@ impl Room {
 
 impl Turn {
     pub async fn await_next(broker: &Broker) -> Turn {
-        let mut earlier = broker.shared.reservations.0.clone().lock_owned().await;
-        earlier.retain(|reservation| reservation.strong_count() > 0);
-        Turn { broker: broker.clone(), earlier, rooms: HashMap::new(), taken: Shares::new() }
+        let _turn = broker.shared.reservations.turn.clone().lock_owned().await;
+        Turn { broker: broker.clone(), _turn, rooms: HashMap::new(), taken: Shares::new() }
     }
 
     /// Returns whether the queue has room for all of it.
     pub async fn take(&mut self, queue: SubscriptionId, amount: Amount) -> Result<bool> {
         let room = match self.rooms.entry(queue) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                place.insert(match measure(&self.broker, queue, &self.earlier).await {
-                    Err(Error::Refused(_)) => Room { awaited: 0, left: Amount::ENDLESS },
-                    room => room?,
-                })
-            }
+            Entry::Vacant(place) => place.insert(match measure(&self.broker, queue).await {
+                Err(Error::Refused(_)) => Room { awaited: 0, left: Amount::ENDLESS },
+                room => room?,
+            }),
         };
         let fits = room.take(amount).is_some();
         if fits {
@@ -85,19 +88,39 @@ impl Turn {
         Ok(fits)
     }
 
-    pub fn end(mut self) -> Reservation {
-        let reservation = Arc::new(self.taken);
-        self.earlier.push(Arc::downgrade(&reservation));
-        reservation
+    pub fn end(self) -> Reservation {
+        let totals = self.broker.shared.reservations.totals.clone();
+        for (&queue, &share) in &self.taken {
+            totals
+                .lock()
+                .entry(queue)
+                .and_modify(|total| *total = total.plus(share))
+                .or_insert(share);
+        }
+        Reservation { shares: self.taken, totals }
     }
 }
 
-async fn measure(broker: &Broker, id: SubscriptionId, earlier: &[Weak<Shares>]) -> Result<Room> {
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let mut totals = self.totals.lock();
+        for (queue, share) in &self.shares {
+            let Some(total) = totals.remove(queue).filter(|total| total != share) else { continue };
+            totals.insert(
+                *queue,
+                Amount {
+                    messages: total.messages - share.messages,
+                    bytes: total.bytes - share.bytes,
+                },
+            );
+        }
+    }
+}
+
+async fn measure(broker: &Broker, id: SubscriptionId) -> Result<Room> {
     // Under the engine's lock, a message is either reserved or in the queue, and never both.
-    let reserved = || {
-        let shares = earlier.iter().filter_map(|shares| shares.upgrade()?.get(&id).copied());
-        shares.fold(Amount::default(), Amount::plus)
-    };
+    let reserved =
+        || broker.shared.reservations.totals.lock().get(&id).copied().unwrap_or_default();
     loop {
         let (limit, appetite, length, coming) = broker.shared.dispatch(id, |d, _| {
             let limit = (d.subscription.limits().max_length, d.subscription.queue.rules.max_bytes);

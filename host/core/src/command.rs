@@ -297,7 +297,7 @@ impl Yield {
     pub fn bytes(&self) -> u64 {
         let entries = self.writes.iter().flat_map(|write| &write.entry);
         let emits = self.emits.iter().map(|(_, batch)| batch.bytes.len() as u64);
-        entries.map(|entry| entry.footprint().bytes).chain(emits).sum()
+        entries.map(|entry| entry.size()).chain(emits).sum()
     }
 }
 

@@ -99,6 +99,10 @@ impl Deployment {
         self.policy.check()?;
         self.grants.check()?;
         require!(
+            self.env.keys().all(|name| !name.is_empty() && !name.contains(['=', '\0'])),
+            "a variable needs a name, with no = in it"
+        );
+        require!(
             (1..=MAX_CONCURRENCY).contains(&self.concurrency()),
             "concurrency must be from 1 to {MAX_CONCURRENCY}"
         );

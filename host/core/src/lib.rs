@@ -38,7 +38,7 @@ pub use deployment::{Deployment, Plugin, Source, TopicStreams};
 pub use effect::{Effects, Event, LogChange};
 pub use error::{Error, Kind, Result};
 pub use grants::{Grants, Reach};
-pub use handler_state::{Footprint, HandlerState, StateEntry, StateKey, StateWrite};
+pub use handler_state::{HandlerState, StateEntry, StateKey, StateRows, StateWrite};
 pub use ids::{HandlerId, LeaseId, Offset, PartitionId, SubscriptionId, Timestamp, TopicId};
 pub use name::{DEFAULT_VHOST, Name};
 pub use policy::{Attempts, OnDead, Order, Policy, Retry};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use verdict_node::rules::{HandlerId, Offset, PartitionId, Round};
 use verdict_node::{Addressed, Broker, Claim, Commit, Harvest};
 
@@ -25,6 +25,8 @@ pub struct Batch {
     /// The batch holds the lock of each key in it.
     pub notebook: Notebook,
     pub locks: Locks,
+    /// Resolves when the batch is over that this one lost a deadlock to.
+    pub lost_to: Option<oneshot::Receiver<()>>,
     /// No message is to follow the one being handled.
     pub gave_way: bool,
     /// Told when a call starts to wait, if its stream can start another meanwhile.

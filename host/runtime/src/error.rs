@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use wasmtime::component::ResourceTableError;
 use wasmtime::{Trap, WasmBacktrace};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -36,7 +37,7 @@ pub enum Fault {
     NoThread(String),
     #[error("{0}")]
     OverQuota(String),
-    #[error("it and another call each waited for a state key of the other's")]
+    #[error("this call and another each needed a state key that the other had")]
     Deadlock,
     #[error("its stream was stopped")]
     Aborted,
@@ -52,6 +53,11 @@ impl From<wasmtime::Error> for Fault {
     fn from(error: wasmtime::Error) -> Fault {
         if let Some(fault) = error.downcast_ref::<Fault>() {
             return fault.clone();
+        }
+        if let Some(ResourceTableError::Full) = error.downcast_ref() {
+            return Fault::OverQuota(
+                "it holds too many WASI resources, such as requests and headers".into(),
+            );
         }
         let backtrace = error.downcast_ref::<WasmBacktrace>().map(ToString::to_string);
         let cause = match (error.downcast_ref::<Trap>(), &backtrace) {

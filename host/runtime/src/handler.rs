@@ -141,8 +141,11 @@ impl Instance {
         let mut verdict = match result {
             Ok(verdict) => Some(verdict),
             // These need not be the message's doing.
-            Err(Fault::BudgetSpent(_) | Fault::Aborted | Fault::Deadlock) => None,
-            Err(fault @ Fault::OutOfMemory(_)) if self.used => {
+            Err(Fault::BudgetSpent(_) | Fault::Aborted) => None,
+            Err(fault)
+                if matches!(fault, Fault::Deadlock)
+                    || (self.used && matches!(fault, Fault::OutOfMemory(_))) =>
+            {
                 lines.push((
                     Origin::Broker,
                     format!("{fault}; running the message again on a new instance"),

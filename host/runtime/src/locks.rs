@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use verdict_node::rules::LeaseId;
 
-use crate::notebook::Place;
+use crate::notebook::{ByPlace, Place};
 
 /// Those of one handler. Each holder is a lease.
 #[derive(Clone, Default)]
@@ -18,16 +18,19 @@ pub struct Locks(Arc<Mutex<Table>>);
 
 #[derive(Default)]
 struct Table {
-    holders: HashMap<Place, LeaseId>,
-    lines: HashMap<Place, VecDeque<(LeaseId, oneshot::Sender<()>)>>,
+    holders: ByPlace<LeaseId>,
+    lines: ByPlace<VecDeque<(LeaseId, oneshot::Sender<()>)>>,
     wanted: HashMap<LeaseId, Place>,
+    /// For a holder, those that gave up in a deadlock with it.
+    losers: HashMap<LeaseId, Vec<oneshot::Sender<()>>>,
 }
 
 pub enum Turn {
     Now,
     Later(oneshot::Receiver<()>),
-    /// The holder is waiting, perhaps through others, for a key that the asker has.
-    Never,
+    /// The holder is waiting, perhaps through others, for a key that the asker has. The asker must give
+    /// up, and not run again until this resolves, or the two could go on defeating each other.
+    Never(oneshot::Receiver<()>),
 }
 
 impl Locks {
@@ -37,7 +40,7 @@ impl Locks {
 
     /// Joins the line for a key. However that ends, the asker must [release](Self::release) it.
     pub fn line_up(&self, asker: LeaseId, place: Place) -> Turn {
-        let Table { holders, lines, wanted } = &mut *self.0.lock();
+        let Table { holders, lines, wanted, losers } = &mut *self.0.lock();
         let holder = *holders.entry(place).or_insert(asker);
         if holder == asker {
             return Turn::Now;
@@ -45,17 +48,23 @@ impl Locks {
         let mut chain = std::iter::successors(Some(holder), |held_up| {
             holders.get(wanted.get(held_up)?).copied()
         });
-        if chain.any(|holder| holder == asker) {
-            return Turn::Never;
-        }
         let (sender, turn) = oneshot::channel();
+        if chain.any(|holder| holder == asker) {
+            losers.entry(holder).or_default().push(sender);
+            return Turn::Never(turn);
+        }
         lines.entry(place).or_default().push_back((asker, sender));
         wanted.insert(asker, place);
         Turn::Later(turn)
     }
 
+    /// Call this when a batch is over, and any that it lost to is too.
+    pub fn finish(&self, holder: LeaseId) {
+        self.0.lock().losers.remove(&holder);
+    }
+
     pub fn release(&self, holder: LeaseId, places: impl IntoIterator<Item = Place>) {
-        let Table { holders, lines, wanted } = &mut *self.0.lock();
+        let Table { holders, lines, wanted, .. } = &mut *self.0.lock();
         for place in places {
             let Entry::Occupied(mut held) = holders.entry(place) else { continue };
             let Some(line) = lines.get_mut(&place) else {

@@ -3,16 +3,18 @@
 
 use std::collections::HashMap;
 
-use verdict_node::rules::{Footprint, PartitionId, StateEntry, StateKey, StateWrite};
+use verdict_node::rules::{PartitionId, StateEntry, StateKey, StateWrite};
 
 /// About what a key takes in memory besides its entry.
 const CELL_BYTES: u64 = 128;
 
 pub type Place = (PartitionId, StateKey);
+/// A place is mostly a hash already, so a quick hasher will do.
+pub type ByPlace<T> = HashMap<Place, T, foldhash::fast::RandomState>;
 
 #[derive(Default)]
 pub struct Notebook {
-    cells: HashMap<Place, Cell>,
+    cells: ByPlace<Cell>,
     /// The keys that the running call has touched, and the memory that it has added.
     call: Vec<Place>,
     pub call_bytes: u64,
@@ -27,15 +29,13 @@ pub struct Notebook {
 
 struct Cell {
     entry: Option<StateEntry>,
-    /// What the last proposal, or else the store, has there.
-    stored: Option<Footprint>,
     changed: bool,
     in_call: bool,
     draft: Option<Option<StateEntry>>,
 }
 
 fn size(entry: Option<&StateEntry>) -> u64 {
-    entry.map_or(0, |entry| entry.footprint().bytes)
+    entry.map_or(0, StateEntry::size)
 }
 
 impl Cell {
@@ -66,9 +66,7 @@ impl Notebook {
     pub fn enter(&mut self, place: Place, entry: Option<StateEntry>, stored_bytes: u64) {
         self.call_bytes += CELL_BYTES + size(entry.as_ref());
         self.stored_bytes = stored_bytes;
-        let stored = entry.as_ref().map(StateEntry::footprint);
-        self.cells
-            .insert(place, Cell { entry, stored, changed: false, in_call: true, draft: None });
+        self.cells.insert(place, Cell { entry, changed: false, in_call: true, draft: None });
         self.call.push(place);
     }
 
@@ -99,7 +97,9 @@ impl Notebook {
         for place in self.call.drain(..) {
             let cell = self.cells.get_mut(&place).expect("a call's keys stay until it ends");
             cell.in_call = false;
-            if let Some(entry) = cell.draft.take().filter(|_| acked) {
+            if let Some(entry) =
+                cell.draft.take().filter(|new| acked && (new.is_some() || cell.entry.is_some()))
+            {
                 (cell.entry, cell.changed) = (entry, true);
             }
         }
@@ -110,11 +110,9 @@ impl Notebook {
         let changed = self.cells.iter_mut().filter(|(_, cell)| cell.changed);
         let writes = changed.map(|(&(partition, key), cell)| {
             cell.changed = false;
-            let replaces =
-                std::mem::replace(&mut cell.stored, cell.entry.as_ref().map(StateEntry::footprint));
-            StateWrite { partition, key, entry: cell.entry.clone(), replaces }
+            StateWrite { partition, key, entry: cell.entry.clone() }
         });
-        writes.filter(|write| write.entry.is_some() || write.replaces.is_some()).collect()
+        writes.collect()
     }
 
     /// Forgets the keys that only finished calls have touched.

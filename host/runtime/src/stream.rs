@@ -95,7 +95,7 @@ impl Stream {
         (self.handler.deployment.concurrency() > 1).then(|| self.crew.vacancy.clone())
     }
 
-    async fn told_to_stop(&self) {
+    pub async fn told_to_stop(&self) {
         let _ = self.orders.clone().wait_for(|&orders| orders != Orders::Run).await;
     }
 

@@ -16,23 +16,26 @@ pub struct Terms {
     pub max_message_bytes: u64,
     pub state_bytes: u64,
     pub state_ttl: Option<Duration>,
-    /// Values of its environment, longest first, and what stands for each.
+    /// Values of its environment, as they are and as they are quoted, longest first, and what stands for each.
     secrets: Vec<(String, String)>,
 }
 
 impl Terms {
     pub fn of(deployment: &Deployment, max_message_bytes: u64) -> Terms {
-        let secrets = deployment
-            .env
-            .iter()
-            .map(|(name, value)| (value.trim().to_owned(), format!("${{{name}}}")));
-        let secrets = secrets.filter(|(value, _)| value.len() >= MIN_SECRET_BYTES);
+        let secrets =
+            deployment.env.iter().map(|(name, value)| (value.trim(), format!("${{{name}}}")));
+        let secrets = secrets.filter(|(value, _)| value.len() >= MIN_SECRET_BYTES).flat_map(
+            |(value, name)| {
+                let quoted = format!("{value:?}");
+                [(value.to_owned(), name.clone()), (quoted[1..quoted.len() - 1].to_owned(), name)]
+            },
+        );
         Terms {
             grants: deployment.grants.clone(),
             max_message_bytes,
             state_bytes: deployment.state_bytes,
             state_ttl: deployment.state_ttl,
-            secrets: secrets.sorted_by_key(|(value, _)| value.len()).rev().collect(),
+            secrets: secrets.dedup().sorted_by_key(|(value, _)| value.len()).rev().collect(),
         }
     }
 

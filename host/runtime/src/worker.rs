@@ -2,7 +2,9 @@
 //! proposes the verdicts, and goes on without waiting for them to be synced.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 
+use futures_util::future::select;
 use tokio::runtime::Handle;
 use verdict_node::rules::Verdict;
 use verdict_node::{Claim, Commit, Message, Messages};
@@ -50,7 +52,7 @@ impl Worker<'_> {
     fn work(&mut self, claim: Claim) -> Result<(), Fault> {
         let Ok((messages, round)) = claim.open(MAX_BATCH_BYTES) else { return Ok(()) };
         let Stream { shared, group, handler, terms, program, consumer, orders, .. } = self.stream;
-        let partition = claim.lease.partition;
+        let (partition, home) = (claim.lease.partition, claim.lease.home);
         if claim
             .lease
             .offsets
@@ -78,11 +80,12 @@ impl Worker<'_> {
             claim,
             round,
             running: None,
-            home: partition,
+            home,
             emits: Vec::new(),
             harvest: shared.broker.harvest(handler.name.vhost.clone()),
             notebook: Notebook::default(),
             locks: group.locks.clone(),
+            lost_to: None,
             vacancy: self.stream.vacancy(),
             commits: Vec::new(),
         });
@@ -94,6 +97,11 @@ impl Worker<'_> {
         let watched = batch.claim.lease.probe || fault.is_some();
         let was_suspended = watched && consumer.is_suspended();
         batch.report();
+        if let Some(winner) = batch.lost_to.take() {
+            batch.start_waiting();
+            Handle::current().block_on(select(winner, pin!(self.stream.told_to_stop())));
+        }
+        group.locks.finish(batch.claim.lease.id);
         self.window.extend(batch.commits);
         let name = &handler.name;
         match (was_suspended, watched && consumer.is_suspended()) {

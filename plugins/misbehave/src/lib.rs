@@ -56,7 +56,7 @@ fn take(step: &str, message: &Message) -> Option<Verdict> {
             leak(1 << 20);
         },
         "leak" => leak(number as usize),
-        "flood" => (0..number).for_each(|line| eprintln!("{line:0100}")),
+        "flood" => (0..number).for_each(|_| eprintln!("{}", "x".repeat(100))),
         "describe" => return Some(Verdict::Reject(describe(message))),
         "explore" => return Some(Verdict::Reject(explore(rest))),
         "blurt" => {

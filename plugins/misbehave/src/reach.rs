@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use wasip2::http::outgoing_handler::handle;
-use wasip2::http::types::{Fields, IncomingResponse, OutgoingRequest, RequestOptions, Scheme};
+use wasip2::http::types::{
+    Fields, IncomingResponse, Method, OutgoingRequest, RequestOptions, Scheme,
+};
 
 use crate::verdict::plugin::types::Header;
 use crate::verdict::plugin::{output, state};
@@ -42,6 +44,13 @@ pub fn take(action: &str, words: &[&str]) -> Result<(), String> {
         ("fetch", [url, patience @ ..]) => {
             output::emit("out", None, &fetch(url, patience.first())?, &[])?
         }
+        ("hoard-methods", [size]) => loop {
+            let request = OutgoingRequest::new(Fields::new());
+            request
+                .set_method(&Method::Other("A".repeat(size.parse().unwrap())))
+                .map_err(|()| "a bad method")?;
+            std::mem::forget(request);
+        },
         ("hoard", [url]) => loop {
             std::mem::forget(get(url, None)?);
         },

@@ -93,6 +93,15 @@ fn calls_that_want_each_others_keys_run_again_at_no_cost() {
 }
 
 #[test]
+fn calls_that_would_defeat_each_other_again_and_again_finish() {
+    let broker = with_handler(1, "--order none --concurrency 4");
+    let crossing =
+        |[first, last]: [&str; 2]| format!("count {first} 20 ; count y 100 ; count {last}");
+    broker.publish("t", [["x", "z"], ["z", "x"]].repeat(2).into_iter().map(crossing));
+    assert_eq!((broker.settled("h"), state(&broker, "h")), ((4, 0), "x=4 y=4 z=4".into()));
+}
+
+#[test]
 fn streams_that_share_a_queue_share_its_state() {
     let broker = Broker::start();
     broker.run("queue create q");

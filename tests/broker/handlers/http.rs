@@ -132,6 +132,13 @@ fn responses_that_are_never_read_meet_a_limit() {
 }
 
 #[test]
+fn requests_that_are_never_sent_count_against_its_memory() {
+    let broker = with_handler(1, "--max-attempts 1");
+    assert_has(&refusal_of(&broker, "hoard-methods 1000000"), "a bad method");
+    assert_has(&refusal_of(&broker, "hoard-methods 10"), "too many WASI resources");
+}
+
+#[test]
 fn a_handler_that_may_call_http_must_say_what_becomes_of_a_backlog() {
     let broker = Broker::with_topic(1);
     broker.publish("t", 0..3);

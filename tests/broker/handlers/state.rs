@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
+use crate::amqp::client::{Client, persistent};
 
 fn publish_to(broker: &Broker, partition: u32, steps: &[&str]) {
     broker.feed(&format!("publish t --partition {partition}"), steps.join("\n"));
@@ -67,6 +68,33 @@ fn a_redriven_message_has_the_state_of_its_own_partition_while_others_change_it(
     broker.run("handler resume h");
     assert_eq!(broker.settled("h"), (22_000, 0));
     assert_eq!(state(&broker, "h"), "n=22000");
+}
+
+#[test]
+fn a_redriven_call_leaves_no_state_on_a_topic_that_its_handler_has_left() {
+    let broker = with_handler(1, "");
+    broker.publish("t", ["set k 1", "reject"]);
+    broker.settled("h");
+    let slow = json!({ "env": { "ALWAYS": "count k 1500" } });
+    broker.ok("PUT /v1/handlers/h", slow);
+    broker.run("dead redrive h");
+    broker.await_count("h", "unacknowledged", 1);
+    broker.run("handler deploy h --topic out");
+    assert_eq!(broker.settled("h"), (2, 0));
+    broker.run("topic alter t --partitions 2");
+}
+
+#[test]
+fn a_queues_priorities_have_one_state() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.queue("q", json!({ "x-max-priority": 3 }));
+    broker.run("handler deploy h misbehave.wasm --queue q");
+    (0..600).for_each(|n| {
+        _ = client.send("", "q", "count n", persistent().with_priority((n % 4) as u8))
+    });
+    broker.await_count("q", "acked", 600);
+    assert_eq!(state(&broker, "h"), "n=600");
 }
 
 #[test]

@@ -48,7 +48,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Env {
     /// A variable for the plugin; with no value, it is taken from this shell. Can be repeated,
-    /// and replaces all that an earlier deploy set
+    /// and replaces all that an earlier deploy set; `none` sets nothing
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
 }
@@ -57,7 +57,13 @@ impl Env {
     /// `None` if none were given.
     pub fn variables(&self) -> Result<Option<BTreeMap<String, String>>> {
         (!self.env.is_empty())
-            .then(|| self.env.iter().map(|setting| variable(setting)).collect())
+            .then(|| {
+                self.env
+                    .iter()
+                    .filter(|setting| *setting != "none")
+                    .map(|setting| variable(setting))
+                    .collect()
+            })
             .transpose()
     }
 }

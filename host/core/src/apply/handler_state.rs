@@ -17,9 +17,11 @@ impl Apply<'_> {
             let Some(partition) = self.state.partitions.get_mut(&writes[0].partition) else {
                 continue;
             };
-            let new = || HandlerState::new(&mut self.state.ids);
+            let new = || HandlerState::new(&mut self.state.ids, self.now);
             let state = partition.states.entry(handler).or_insert_with(new);
-            writes.iter().try_for_each(|write| state.write(self.tables, write))?;
+            writes
+                .iter()
+                .try_for_each(|write| state.set(self.tables, write.key, write.entry.as_ref()))?;
         }
         Ok(())
     }
@@ -53,7 +55,8 @@ impl Apply<'_> {
     pub fn check_no_state_on(&self, topic: &Topic) -> Result<()> {
         let states = topic.partition_ids().flat_map(|id| &self.state.partitions[&id].states);
         let handlers = states.filter(|(_, state)| state.entries > 0).map(|(&id, _)| id).unique();
-        let names = handlers.map(|id| &self.state.catalog.handlers[id].name).join(", ");
+        let names =
+            handlers.filter_map(|id| Some(&self.state.catalog.handlers.get(id)?.name)).join(", ");
         match names.is_empty() {
             true => Ok(()),
             false => Err(Error::Conflict(format!(

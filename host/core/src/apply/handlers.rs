@@ -106,6 +106,10 @@ impl Apply<'_> {
                 let catalog = &self.state.catalog;
                 let mut left = catalog.partitions_of(&catalog.subscriptions[subscription]);
                 left.retain(|partition| !topics.contains(&partition.topic));
+                if !left.is_empty() {
+                    // A redriven call may be running on the state of one of them.
+                    self.end_epoch(subscription, catalog.subscriptions[subscription].dead);
+                }
                 self.forget_state(id, left);
                 self.set_topics(subscription, topics, start);
                 self.state.catalog.subscriptions.edit(subscription).policy = deployment.policy;

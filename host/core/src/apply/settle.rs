@@ -1,6 +1,7 @@
 //! Commands that record verdicts, and the epochs that decide whose verdicts count.
 
 use super::Apply;
+use crate::progress::Progress;
 use crate::{Error, Event, Fate, Outcome, PartitionId, Reply, Result, SubscriptionId, Yield};
 
 const EPOCH_OVER: Error = Error::Stale("the partition was reassigned, replayed or deleted");
@@ -12,14 +13,23 @@ impl Apply<'_> {
         owners: Vec<(PartitionId, String)>,
     ) -> Result<Reply> {
         for (id, owner) in owners {
-            let partition = self.state.partitions.get_mut(&id);
-            if let Some(progress) = partition.and_then(|p| p.progress.get_mut(&subscription)) {
+            if let Some(progress) = self.end_epoch(subscription, id) {
                 progress.owner = Some(owner);
-                progress.new_epoch(&mut self.state.ids);
-                self.emit(Event::EpochEnded(subscription, id));
             }
         }
         Ok(Reply::Done)
+    }
+
+    /// Voids the partition's leases, and the verdicts that are on their way.
+    pub fn end_epoch(
+        &mut self,
+        subscription: SubscriptionId,
+        id: PartitionId,
+    ) -> Option<&mut Progress> {
+        let progress = self.state.partitions.get_mut(&id)?.progress.get_mut(&subscription)?;
+        progress.new_epoch(&mut self.state.ids);
+        self.effects.events.push(Event::EpochEnded(subscription, id));
+        Some(progress)
     }
 
     pub fn settle(
@@ -36,8 +46,7 @@ impl Apply<'_> {
         if sequence != progress.sequence {
             if sequence > progress.sequence {
                 // One went missing, and those after it must not overtake its messages.
-                progress.new_epoch(&mut self.state.ids);
-                self.emit(Event::EpochEnded(subscription, id));
+                self.end_epoch(subscription, id);
             }
             return Err(Error::Stale("these verdicts are out of sequence"));
         }

@@ -218,6 +218,7 @@ impl<'a> Dispatcher<'a> {
             subscription: self.subscription.id,
             topic: self.state.catalog.topics[partition.topic].name.local.clone(),
             partition,
+            home: self.sharing_priorities(partition),
             offsets,
             redriven: partition == self.subscription.dead,
             probe: false,

@@ -47,6 +47,8 @@ pub struct Lease {
     pub subscription: SubscriptionId,
     pub topic: Arc<str>,
     pub partition: PartitionId,
+    /// The partition whose state its messages have, unless they are redriven.
+    pub home: PartitionId,
     /// In ascending order.
     pub offsets: Vec<Range<Offset>>,
     /// They are dead letters that were redriven, and are read from the dead-letter topic.

@@ -1,14 +1,13 @@
 //! A handler's state as its next call must see it: with the writes that are still in the journal.
 
 use super::{Dispatcher, Lease};
-use crate::{HandlerId, Key, PartitionId, StateEntry, StateKey};
+use crate::{HandlerId, PartitionId, StateEntry, StateKey, StateRows};
 
 /// Where the latest value of a state key is.
 pub enum Whereabouts {
     /// Nowhere that needs reading.
     Known(Option<StateEntry>),
-    /// In this row, if there is one.
-    Row(Key),
+    Stored(StateRows),
     /// In a proposal that could be refused while the asker's own is taken. Ask again once it is applied.
     Unsettled,
 }
@@ -19,7 +18,13 @@ impl Dispatcher<'_> {
         let topics = self.subscription.topics.iter().map(|&id| &self.catalog().topics[id]);
         let home =
             topics.filter(|read| *read.name.local == *topic).find_map(|t| t.partition(index).ok());
-        home.unwrap_or(self.subscription.dead)
+        self.sharing_priorities(home.unwrap_or(self.subscription.dead))
+    }
+
+    /// A queue's priorities are partitions only to the store, so they have one state.
+    pub(super) fn sharing_priorities(&self, partition: PartitionId) -> PartitionId {
+        let by_priority = self.catalog().topics[partition.topic].by_priority;
+        if by_priority { PartitionId { index: 0, ..partition } } else { partition }
     }
 
     /// Also returns how many bytes of state the partition has.
@@ -40,7 +45,7 @@ impl Dispatcher<'_> {
         let whereabouts = match (latest, stored) {
             (Some(write), _) if home == lease.partition => Whereabouts::Known(write.entry.clone()),
             (Some(_), _) => Whereabouts::Unsettled,
-            (None, Some(stored)) => Whereabouts::Row(stored.row(key)),
+            (None, Some(stored)) => Whereabouts::Stored(stored.rows(key)),
             (None, None) => Whereabouts::Known(None),
         };
         (whereabouts, stored.map_or(0, |stored| stored.bytes))

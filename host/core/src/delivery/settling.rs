@@ -8,7 +8,9 @@ use super::lane::Proposed;
 use super::lease::Grant;
 use super::round::LETTER_BYTES_PER_COMMAND;
 use super::{Dispatcher, Lease, Report};
-use crate::{Command, Fate, LeaseId, Offset, Outcome, PartitionId, Result, Timestamp, Yield};
+use crate::{
+    Command, Fate, LeaseId, Offset, Order, Outcome, PartitionId, Result, Timestamp, Yield,
+};
 
 impl Dispatcher<'_> {
     /// What is left of a lease that was given for a time, if anything is.
@@ -55,10 +57,14 @@ impl Dispatcher<'_> {
         let fault = report.fault.and_then(|reason| {
             Some((outcomes.pop_if(|last| Some(&last.offsets) == faulted_offsets.as_ref())?, reason))
         });
-        let drains_waitlist = !lease.overlaps && lease.waited.is_some();
+        // A worker bounds only its own unsynced verdicts, so others must not run on behind them.
+        let holds_order = match lease.overlaps {
+            true => lease.in_turn && lease.policy.order == Order::Partition,
+            false => lease.waited.is_some(),
+        };
         match report.yielded {
-            None => self.propose(lease.partition, outcomes, drains_waitlist)?,
-            some => self.propose_together(lease.partition, outcomes, some, drains_waitlist)?,
+            None => self.propose(lease.partition, outcomes, holds_order)?,
+            some => self.propose_together(lease.partition, outcomes, some, holds_order)?,
         }
         if let Some((outcome, reason)) = fault {
             self.note_fault(&holder, &lease, outcome, reason, now)?;
@@ -71,7 +77,7 @@ impl Dispatcher<'_> {
         &mut self,
         partition: PartitionId,
         outcomes: Vec<Outcome>,
-        drains_waitlist: bool,
+        holds_order: bool,
     ) -> Result<()> {
         let mut outcomes = outcomes.into_iter().peekable();
         while outcomes.peek().is_some() {
@@ -80,7 +86,7 @@ impl Dispatcher<'_> {
                 bytes += outcome.letter_bytes();
                 bytes < LETTER_BYTES_PER_COMMAND
             });
-            self.propose_together(partition, part.collect(), None, drains_waitlist)?;
+            self.propose_together(partition, part.collect(), None, holds_order)?;
         }
         Ok(())
     }
@@ -90,15 +96,14 @@ impl Dispatcher<'_> {
         partition: PartitionId,
         outcomes: Vec<Outcome>,
         yielded: Option<Yield>,
-        drains_waitlist: bool,
+        holds_order: bool,
     ) -> Result<()> {
         let progress = self.track(partition)?.progress;
         let lane = self.lane(partition);
         let sequence = progress.sequence + lane.proposed.len() as u64;
         lane.proposed.push_back(Proposed {
             offsets: outcomes.iter().map(|outcome| outcome.offsets.clone()).collect(),
-            holds_order: drains_waitlist
-                || outcomes.iter().any(|o| matches!(o.fate, Fate::Wait(_))),
+            holds_order: holds_order || outcomes.iter().any(|o| matches!(o.fate, Fate::Wait(_))),
             writes: yielded.as_ref().map(|yielded| (yielded.handler, yielded.writes.clone())),
         });
         let (subscription, epoch) = (self.subscription.id, progress.epoch);

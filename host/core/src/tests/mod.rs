@@ -2,6 +2,7 @@
 
 mod catalog;
 mod groups;
+mod handler_state;
 mod model;
 mod producers;
 mod rig;

@@ -80,10 +80,10 @@ pub struct RunOptions {
     #[arg(long, value_name = "SIZE")]
     #[schema(value_type = Option<Amount>)]
     pub memory: Option<Size>,
-    /// The most state that it may keep for one partition [default: 1GiB]
+    /// The most state that it may keep for one partition, or `none` [default: 1GiB]
     #[arg(long, value_name = "SIZE")]
     #[schema(value_type = Option<Amount>)]
-    pub state_limit: Option<Size>,
+    pub state_limit: Option<Limit<Size>>,
     /// How long a state entry lasts after it was last set, or `none` [default: none]
     #[arg(long, value_name = "DURATION")]
     #[schema(value_type = Option<String>)]
@@ -187,7 +187,10 @@ impl Deploy {
         set(&mut deployment.memory_bytes, self.run.memory.map(|size| size.0));
         set(&mut deployment.concurrency, self.run.concurrency.map(Some));
         set(&mut deployment.rate, self.run.rate.map(|rate| rate.0.map(|rate| rate.0)));
-        set(&mut deployment.state_bytes, self.run.state_limit.map(|size| size.0));
+        set(
+            &mut deployment.state_bytes,
+            self.run.state_limit.map(|limit| limit.0.map_or(u64::MAX, |size| size.0)),
+        );
         set(&mut deployment.state_ttl, self.run.state_ttl.map(Limit::duration));
         deployment.grants = self.allow.over(deployment.grants);
         deployment
@@ -241,7 +244,9 @@ impl HandlerView {
                 memory: Some(Size(deployment.memory_bytes)),
                 concurrency,
                 rate: Some(Limit(deployment.rate.map(Rate))),
-                state_limit: Some(Size(deployment.state_bytes)),
+                state_limit: Some(Limit(
+                    (deployment.state_bytes < u64::MAX).then_some(Size(deployment.state_bytes)),
+                )),
                 state_ttl: Limit::of(deployment.state_ttl),
             },
             allow_emit: deployment.grants.emit,

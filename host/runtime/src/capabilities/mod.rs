@@ -18,7 +18,7 @@ use wasmtime::Engine;
 use wasmtime::component::{HasSelf, Linker, ResourceTable};
 use wasmtime_wasi::p2::bindings::sync::io;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
-use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
+use wasmtime_wasi_http::WasiHttpCtx;
 
 pub use output::Output;
 
@@ -80,8 +80,8 @@ impl Guest {
         env.iter().for_each(|(name, value)| _ = wasi.env(name, value));
         let mut resources = ResourceTable::new();
         resources.set_max_capacity(MAX_RESOURCES);
-        let (terms, http, emitted, acted, rehearsal) = Default::default();
-        let caller = http::Caller::new(output.clone());
+        let (terms, emitted, acted, rehearsal) = Default::default();
+        let (http, caller) = (http::context(), http::Caller::new(output.clone()));
         Guest {
             wasi: wasi.build(),
             resources,
@@ -132,20 +132,14 @@ impl WasiView for Guest {
     }
 }
 
-impl WasiHttpView for Guest {
-    fn http(&mut self) -> WasiHttpCtxView<'_> {
-        WasiHttpCtxView { ctx: &mut self.http, table: &mut self.resources, hooks: &mut self.caller }
-    }
-}
-
 impl types::Host for Guest {}
 
 pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
     let mut linker = Linker::new(engine);
     wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
     Handler::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
-    wasmtime_wasi_http::p2::add_only_http_to_linker_sync(&mut linker)?;
     io::poll::add_to_linker::<_, HasSelf<_>>(linker.allow_shadowing(true), |guest| guest)?;
     io::streams::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+    http::add_to_linker(&mut linker)?;
     Ok(linker)
 }

@@ -29,7 +29,10 @@ fn fetch(leash: &mut Leash, place: Place) -> Result<(), Fault> {
             match locks.line_up(lease, place) {
                 Turn::Now => {}
                 Turn::Later(turn) => _ = leash.wait_for_others(turn)?,
-                Turn::Never => return Err(Fault::Deadlock),
+                Turn::Never(winner) => {
+                    leash.batch().lost_to = Some(winner);
+                    return Err(Fault::Deadlock);
+                }
             }
         }
         let batch = leash.batch();

@@ -1,6 +1,7 @@
 //! The HTTP client behind every handler's requests. It keeps connections open for the next call.
 
 mod addresses;
+mod body;
 mod connector;
 
 use std::error::Error as _;
@@ -18,14 +19,17 @@ use itertools::Itertools;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::time::{sleep, timeout};
 use verdict_node::rules::Reach;
-use wasmtime_wasi_http::{Error, RequestOptions, WasiBody};
+use wasmtime_wasi_http::{Error, RequestOptions};
 
 use addresses::Unusable;
+pub use body::RequestBody;
 use connector::Connector;
 
 const IDLE_TIME: Duration = Duration::from_secs(15);
+/// For each connection. A response's headers must fit.
+const BUFFER_BYTES: usize = 64 << 10;
 
-type Pool = Client<HttpsConnector<Connector>, WasiBody>;
+type Pool = Client<HttpsConnector<Connector>, RequestBody>;
 
 /// One pool for each reach, so that a connection made under one grant never serves the other.
 /// They are made when first needed, since that reads the system's certificates.
@@ -58,7 +62,10 @@ fn pools() -> [Pool; 2] {
     [Reach::Public, Reach::Any].map(|reach| {
         let https = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
         let mut client = Client::builder(TokioExecutor::new());
-        client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIME);
+        client
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIME)
+            .http1_max_buf_size(BUFFER_BYTES);
         client.build(https.enable_http1().wrap_connector(Connector(reach)))
     })
 }
@@ -71,7 +78,7 @@ impl Outbound {
 
     pub async fn send(
         &self,
-        mut request: Request<WasiBody>,
+        mut request: Request<RequestBody>,
         reach: Reach,
         options: &RequestOptions,
     ) -> Result<Response<Incoming>, Failure> {
