@@ -33,6 +33,17 @@ pub trait Tables {
     fn scan(&self, keys: Range<Key>) -> Rows<'_>;
     fn put(&mut self, key: Key, value: Bytes);
     fn remove(&mut self, key: Key);
+    /// Changes a row, in place if it can. No row is an empty one, and an empty one is removed.
+    fn edit(&mut self, key: Key, change: &mut dyn FnMut(&mut Vec<u8>)) -> Result<()> {
+        let mut row = self.get(key)?.map(Vec::from).unwrap_or_default();
+        change(&mut row);
+        if row.is_empty() {
+            self.remove(key)
+        } else {
+            self.put(key, row.into())
+        }
+        Ok(())
+    }
     /// Frees a whole table, which is never read again.
     fn discard(&mut self, table: u64);
 }

@@ -203,6 +203,20 @@ impl Tables for PagedTables {
         self.recent.set(key, None);
     }
 
+    fn edit(&mut self, key: Key, change: &mut dyn FnMut(&mut Vec<u8>)) -> Result<()> {
+        let Some(value @ Some(_)) = self.recent.rows.get_mut(&key) else {
+            let stored = self.get(key)?.unwrap_or_default();
+            self.put(key, stored);
+            return self.edit(key, change);
+        };
+        let mut row = value.take().map(Vec::from).unwrap_or_default();
+        self.recent.bytes -= row.len();
+        change(&mut row);
+        self.recent.bytes += row.len();
+        *value = (!row.is_empty()).then(|| row.into_boxed_slice().into());
+        Ok(())
+    }
+
     fn discard(&mut self, table: u64) {
         self.recent.discarded.push(table);
     }

@@ -19,9 +19,7 @@ impl Apply<'_> {
             };
             let new = || HandlerState::new(&mut self.state.ids, self.now);
             let state = partition.states.entry(handler).or_insert_with(new);
-            writes
-                .iter()
-                .try_for_each(|write| state.set(self.tables, write.key, write.entry.as_ref()))?;
+            state.write(self.tables, writes)?;
         }
         Ok(())
     }

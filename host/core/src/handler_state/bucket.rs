@@ -26,6 +26,8 @@ impl Slot<'_> {
 }
 
 pub fn slots(mut bucket: &[u8]) -> impl Iterator<Item = Slot<'_>> {
+    // Each slot says where the next is, so the processor would wait for memory one line at a time.
+    std::hint::black_box(bucket.iter().step_by(64).fold(0, |all, byte| all ^ byte));
     std::iter::from_fn(move || {
         let (key, rest) = bucket.split_first_chunk()?;
         let entry_len = u32::from_le_bytes(*rest.first_chunk()?) as usize;
@@ -38,23 +40,24 @@ pub fn slots(mut bucket: &[u8]) -> impl Iterator<Item = Slot<'_>> {
     })
 }
 
-/// The bucket with `key` set or removed, and the length of the entry that it had.
-pub fn with(bucket: &[u8], key: StateKey, entry: Option<&StateEntry>) -> (Vec<u8>, Option<usize>) {
+/// Sets or removes `key`, and returns the length of the entry that it had.
+pub fn set(bucket: &mut Vec<u8>, key: StateKey, entry: Option<&StateEntry>) -> Option<usize> {
     let mut start = 0;
     let old = slots(bucket).find(|slot| {
         start += if slot.key == key { 0 } else { slot.bytes.len() };
         slot.key == key
     });
-    let after = &bucket[start + old.as_ref().map_or(0, |old| old.bytes.len())..];
-    let inline = entry.map(|entry| if is_inline(entry.0.len()) { &entry.0[..] } else { &[] });
-    let mut new =
-        Vec::with_capacity(start + after.len() + inline.map_or(0, |bytes| SLOT_HEAD + bytes.len()));
-    new.extend_from_slice(&bucket[..start]);
-    new.extend_from_slice(after);
-    if let Some((entry, inline)) = entry.zip(inline) {
-        new.extend_from_slice(&key.0);
-        new.put_u32_le(entry.0.len() as u32);
-        new.extend_from_slice(inline);
+    let (old_len, end) =
+        (old.as_ref().map(|old| old.entry_len), start + old.map_or(0, |old| old.bytes.len()));
+    let mut slot = [0; SLOT_HEAD + MAX_INLINE_BYTES];
+    let mut rest = &mut slot[..];
+    if let Some(StateEntry(entry)) = entry {
+        rest.put_slice(&key.0);
+        rest.put_u32_le(entry.len() as u32);
+        rest.put_slice(if is_inline(entry.len()) { entry } else { &[] });
     }
-    (new, old.map(|old| old.entry_len))
+    let len = SLOT_HEAD + MAX_INLINE_BYTES - rest.len();
+    bucket.reserve_exact(len.saturating_sub(end - start));
+    bucket.splice(start..end, slot[..len].iter().copied());
+    old_len
 }

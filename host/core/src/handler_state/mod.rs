@@ -55,14 +55,6 @@ impl StateRows {
     }
 }
 
-fn put_bucket(tables: &mut dyn Tables, row: Key, bucket: Vec<u8>) {
-    if bucket.is_empty() {
-        tables.remove(row)
-    } else {
-        tables.put(row, bucket.into_boxed_slice().into())
-    }
-}
-
 impl HandlerState {
     pub(crate) fn new(ids: &mut Counter, now: Timestamp) -> HandlerState {
         let (bucket_table, large_table) = (ids.next(), ids.next());
@@ -118,6 +110,16 @@ impl HandlerState {
         Ok((entries, None))
     }
 
+    /// In the order of their rows, which are then found several times as quickly.
+    pub(crate) fn write(&mut self, tables: &mut dyn Tables, writes: &[StateWrite]) -> Result<()> {
+        let mut writes: Vec<_> =
+            writes.iter().map(|write| (self.rows(write.key).bucket.major, write)).collect();
+        writes.sort_unstable_by_key(|(bucket, _)| *bucket);
+        writes
+            .into_iter()
+            .try_for_each(|(_, write)| self.set(tables, write.key, write.entry.as_ref()))
+    }
+
     /// `None` deletes it.
     pub(crate) fn set(
         &mut self,
@@ -126,9 +128,8 @@ impl HandlerState {
         entry: Option<&StateEntry>,
     ) -> Result<()> {
         let rows = self.rows(key);
-        let (bucket, old_len) =
-            bucket::with(&tables.get(rows.bucket)?.unwrap_or_default(), key, entry);
-        put_bucket(tables, rows.bucket, bucket);
+        let mut old_len = None;
+        tables.edit(rows.bucket, &mut |bucket| old_len = bucket::set(bucket, key, entry))?;
         match entry.filter(|entry| !bucket::is_inline(entry.0.len())) {
             Some(large) => tables.put(rows.large, large.0.clone()),
             None if old_len.is_some_and(|len| !bucket::is_inline(len)) => tables.remove(rows.large),
@@ -150,11 +151,8 @@ impl HandlerState {
         for slot in bucket::slots(&tables.get(lower)?.unwrap_or_default()) {
             halves[usize::from(self.rows(slot.key).bucket == upper)].extend_from_slice(slot.bytes);
         }
-        [lower, upper]
-            .into_iter()
-            .zip(halves)
-            .for_each(|(row, half)| put_bucket(tables, row, half));
-        Ok(())
+        let mut halves = [lower, upper].into_iter().zip(halves);
+        halves.try_for_each(|(row, half)| tables.edit(row, &mut |bucket| bucket.clone_from(&half)))
     }
 
     /// A sweep reads every entry, so each waits until a quarter of the TTL has passed.

@@ -4,6 +4,7 @@ use bytesize::ByteSize;
 use verdict_node::rules::{StateEntry, StateKey, Timestamp};
 
 use super::Guest;
+use crate::batch::Batch;
 use crate::bindings::handler::verdict::plugin::state::Host;
 use crate::error::Fault;
 use crate::leash::Leash;
@@ -20,28 +21,30 @@ fn call_quota() -> String {
 
 /// Locks a key, and reads it into the batch's notebook.
 fn fetch(leash: &mut Leash, place: Place) -> Result<(), Fault> {
+    let locked = lock(leash, place);
+    let Batch { claim, handler, notebook, locks, .. } = leash.batch();
+    let read = locked
+        .and_then(|()| claim.read_state(*handler, place.0, place.1).map_err(|_| Fault::Aborted));
+    let (entry, stored_bytes) = read.inspect_err(|_| locks.release(claim.lease.id, [place]))?;
+    notebook.enter(place, entry, stored_bytes);
+    Ok(())
+}
+
+fn lock(leash: &mut Leash, place: Place) -> Result<(), Fault> {
     let batch = leash.batch();
-    let (locks, lease) = (batch.locks.clone(), batch.claim.lease.id);
-    let mut take_and_read = || {
-        if !locks.try_take(lease, place) {
-            // Its holder may be waiting for a key that only finished calls have needed.
-            leash.batch().report();
-            match locks.line_up(lease, place) {
-                Turn::Now => {}
-                Turn::Later(turn) => _ = leash.wait_for_others(turn)?,
-                Turn::Never(winner) => {
-                    leash.batch().lost_to = Some(winner);
-                    return Err(Fault::Deadlock);
-                }
-            }
+    if batch.locks.try_take(batch.claim.lease.id, place) {
+        return Ok(());
+    }
+    // Its holder may be waiting for a key that only finished calls have needed.
+    batch.report();
+    match batch.locks.line_up(batch.claim.lease.id, place) {
+        Turn::Now => Ok(()),
+        Turn::Later(turn) => leash.wait_for_others(turn).map(drop),
+        Turn::Never(winner) => {
+            batch.lost_to = Some(winner);
+            Err(Fault::Deadlock)
         }
-        let batch = leash.batch();
-        let (entry, stored_bytes) =
-            batch.claim.read_state(batch.handler, place.0, place.1).map_err(|_| Fault::Aborted)?;
-        batch.notebook.enter(place, entry, stored_bytes);
-        Ok(())
-    };
-    take_and_read().inspect_err(|_| locks.release(lease, [place]))
+    }
 }
 
 impl Guest {
@@ -104,7 +107,8 @@ impl Guest {
 
 impl Host for Guest {
     fn get(&mut self, key: Vec<u8>) -> wasmtime::Result<Option<Vec<u8>>> {
-        let (place, ttl, now) = (self.must_touch(&key)?, self.terms.state_ttl, self.now());
+        let (place, ttl) = (self.must_touch(&key)?, self.terms.state_ttl);
+        let now = ttl.map(|_| self.now()).unwrap_or_default();
         let entry = self.notebook().get(place).filter(|entry| entry.is_live(ttl, now));
         Ok(entry.map(|entry| entry.key_and_value().1.to_vec()))
     }
