@@ -29,6 +29,8 @@ const MAX_OPEN: usize = 128;
 const MAX_METHOD_BYTES: usize = 64;
 const MAX_HEADER_BYTES: usize = 64 << 10;
 const BODY_CHUNK_BYTES: usize = 16 << 10;
+/// With room for several, a small body is written with no wait for the connection.
+const BODY_CHUNKS: usize = 3;
 const RESOURCE_BYTES: u64 = 256 << 10;
 /// Any more requests, headers and bodies than so many count against its memory.
 const FREE_RESOURCES: usize = 64;
@@ -125,6 +127,10 @@ pub fn add_to_linker(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
 }
 
 impl WasiHttpHooks for Caller {
+    fn p2_outgoing_body_buffer_chunks(&mut self) -> usize {
+        BODY_CHUNKS
+    }
+
     fn p2_outgoing_body_chunk_size(&mut self) -> usize {
         BODY_CHUNK_BYTES
     }

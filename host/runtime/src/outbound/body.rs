@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::runtime::Handle;
+use wasmtime_wasi::runtime::poll_noop;
 use wasmtime_wasi_http::{Error, WasiBody};
 
 /// `None` once it has ended.
@@ -44,8 +45,10 @@ impl Body for RequestBody {
 
 impl Drop for RequestBody {
     fn drop(&mut self) {
-        if let (Some(mut body), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
-            runtime.spawn(async move { while let Some(Ok(_)) = body.frame().await {} });
+        let Some(mut body) = self.0.take() else { return };
+        let mut drain = Box::pin(async move { while let Some(Ok(_)) = body.frame().await {} });
+        if let (None, Ok(runtime)) = (poll_noop(drain.as_mut()), Handle::try_current()) {
+            runtime.spawn(drain);
         }
     }
 }
