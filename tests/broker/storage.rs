@@ -38,6 +38,8 @@ fn ack(broker: &Broker, count: u64) {
 #[test]
 fn a_fetch_finds_the_middle_of_an_old_segment_and_returns_whole_messages_only() {
     let mut broker = segmented("");
+    // Describing the topic waits for confirmed batches to reach their segments.
+    assert_eq!(start_offset(&broker), 0);
     let segments = broker.data_files(".log");
     assert!(segments.len() == 34 && segments[1].ends_with("t-0/00000000000000000030.log"));
 

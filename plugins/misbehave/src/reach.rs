@@ -40,7 +40,7 @@ pub fn take(action: &str, words: &[&str]) -> Result<(), String> {
         ("flood-sets", [size]) => {
             (0..).try_for_each(|n: u64| state::set(&n.to_le_bytes(), &bytes(size)))?
         }
-        ("flood-gets", _) => (0..).for_each(|n: u64| drop(state::get(&n.to_le_bytes()))),
+        ("flood-gets", _) => (0..u64::MAX).for_each(|n| drop(state::get(&n.to_le_bytes()))),
         ("fetch", [url, patience @ ..]) => {
             output::emit("out", None, &fetch(url, patience.first())?, &[])?
         }
